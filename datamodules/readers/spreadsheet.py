@@ -1,0 +1,47 @@
+"""CSV files that are safe to open in a spreadsheet."""
+
+import re
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+
+from ssl_lightning.datamodules.readers.labels import PLAIN_NUMBER
+from ssl_lightning.errors import UsageError
+
+# Text that already has apostrophes before such a start gets one more, which keeps escaping reversible.
+_FORMULA_START = re.compile(r"'*([\t\r]|\s*[=+\-@])")
+
+
+def _needs_apostrophe(cell: str) -> bool:
+    return bool(_FORMULA_START.match(cell)) and not PLAIN_NUMBER.fullmatch(cell)
+
+
+def escape(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _needs_apostrophe(cell) else cell
+
+
+def unescape(cell: str) -> str:
+    """The text that :func:`write_csv` was given for this cell."""
+    return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell[1:]) else cell
+
+
+def write_csv(path: str | Path, frame: pd.DataFrame) -> None:
+    """Write ``frame`` without its index as UTF-8. The file appears whole or not at all."""
+    path = Path(path)
+    temporary = path.parent / f".{uuid.uuid4().hex}.tmp"
+    safe = frame.astype(object).map(escape).rename(columns=escape)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # With CRLF as the line end, cells that hold either character are quoted.
+        safe.to_csv(temporary, index=False, lineterminator="\r\n", errors="backslashreplace")
+        temporary.replace(path)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {path}: {error.strerror}. Close it if it is open, or choose another path."
+        ) from error
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
