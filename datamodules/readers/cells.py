@@ -221,7 +221,7 @@ def _load_parquet(path: Path, expected: set[str]) -> Table:
         elif pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
             embedded[name] = [file or "" for file in values]
         elif isinstance(feature, dict) and feature.get("names") and pa.types.is_integer(column.type):
-            classes = {None: "", -1: "", **dict(enumerate(feature["names"]))}
+            classes = dict(enumerate(feature["names"])) | {None: "", -1: ""}
             texts[name] = [classes.get(value, str(value)) for value in values]
         else:
             texts[name] = [_as_text(value) for value in values]

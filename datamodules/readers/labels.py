@@ -11,11 +11,16 @@ from ssl_lightning.errors import UsageError
 
 # Stricter than float(), which also takes "nan", "inf" and "1_000".
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+# Full-width letters and no-break spaces. NFKC would go too far: it reads a superscript 2 as a 2.
+_LOOKALIKES = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys(
+    (0xA0, 0x202F, 0x3000), 0x20
+)
 
 
 def label_key(label: str) -> str:
-    """What two names share if they differ only in case, outer spaces or Unicode normal form."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", label.strip()).casefold())
+    """What two names share if they differ only in case, outer spaces or Unicode form."""
+    plain = label.strip().translate(_LOOKALIKES)
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", plain).casefold())
 
 
 def merge_labels(labels: Sequence[str | None]) -> tuple[list[str | None], list[str]]:

@@ -1,0 +1,81 @@
+import pytest
+
+from ssl_lightning.datamodules.readers.sources import read_source
+from ssl_lightning.errors import UsageError
+
+
+def make(folder, names):
+    for name in names.split():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(f"in {name}\n")
+    return folder
+
+
+def rows(listing):
+    return list(zip(listing.ids, listing.labels, listing.parts, strict=True))
+
+
+def test_class_folders_with_a_pool_and_clutter(tmp_path):
+    make(tmp_path, "dog/x/1.JPG cat/2.heic Unlabelled/a/3.png 4.png cat/notes.pdf")
+    make(tmp_path, "cat/._2.png cat/Thumbs.db __MACOSX/5.png .ipynb_checkpoints/6.png")
+    (tmp_path / "bird").mkdir()
+    listing = read_source(tmp_path)
+    assert listing.ids == ["4.png", "Unlabelled/a/3.png", "cat/2.heic", "dog/x/1.JPG"]
+    assert (listing.modality, listing.labels) == ("image", [None, None, "cat", "dog"])
+    assert listing.inputs[3] == str(tmp_path.resolve() / "dog" / "x" / "1.JPG")
+    assert listing.notes == [
+        "Ignored 1 file(s) that are not image: cat/notes.pdf.",
+        "Ignored 1 empty folder(s): bird/.",
+    ]
+
+
+def test_split_folders(tmp_path):
+    make(tmp_path, "Train/cat/1.wav Train/2.wav Train/unlabeled/3.m4a test/Cat/4.wav unlabeled/5.wav")
+    assert rows(read_source(make(tmp_path, "valid/cat/6.wav"))) == [
+        ("Train/2.wav", None, "train"),
+        ("Train/cat/1.wav", "cat", "train"),
+        ("Train/unlabeled/3.m4a", None, "train"),
+        ("test/Cat/4.wav", "cat", "test"),
+        ("unlabeled/5.wav", None, "train"),
+        ("valid/cat/6.wav", "cat", "val"),
+    ]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    assert read_source(make(tmp_path, "bus/1.png train/2.png")).labels == ["bus", "train"]
+
+
+def test_classes_beside_a_split_are_refused(tmp_path):
+    with pytest.raises(UsageError, match="test beside cat"):
+        read_source(make(tmp_path, "cat/1.png test/cat/2.png"))
+
+
+def test_without_labels_every_file_is_in_the_pool(tmp_path):
+    make(tmp_path, "cat/1.png test/cat/2.png test.csv")
+    expected = [("cat/1.png", None, "train"), ("test/cat/2.png", None, "train")]
+    assert rows(read_source(tmp_path, input="path", labeled=False)) == expected
+    assert rows(read_source(tmp_path / "cat/1.png", labeled=False)) == [("1.png", None, "train")]
+
+
+def test_text_files_are_inputs_unless_they_accompany_media(tmp_path):
+    assert read_source(make(tmp_path, "neg/1.txt pos/2.txt")).inputs == ["in neg/1.txt", "in pos/2.txt"]
+    assert read_source(make(tmp_path, "neg/1.wav")).ids == ["neg/1.wav"]
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    make(tmp_path, "source/cat/1.png elsewhere/2.png")
+    try:
+        (tmp_path / "source/dog").symlink_to(tmp_path / "elsewhere", target_is_directory=True)
+        (tmp_path / "source/cat/up").symlink_to(tmp_path / "source", target_is_directory=True)
+    except OSError:
+        pytest.skip("links need extra rights on Windows")
+    assert read_source(tmp_path / "source").ids == ["cat/1.png", "dog/2.png"]
+
+
+def test_unusable_sources_are_explained(tmp_path):
+    with pytest.raises(UsageError, match="no such file or folder"):
+        read_source(tmp_path / "missing")
+    with pytest.raises(UsageError, match=r"found no images.*holds a\.pdf"):
+        read_source(make(tmp_path, "a.pdf"))
+    with pytest.raises(UsageError, match=r"no columns for --data\.group"):
+        read_source(make(tmp_path, "cat/1.png"), group="camera")

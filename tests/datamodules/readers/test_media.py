@@ -1,0 +1,120 @@
+import io
+
+import numpy as np
+import pytest
+import soundfile
+from PIL import Image
+
+from ssl_lightning.datamodules.readers import media
+from ssl_lightning.datamodules.readers.media import decode_audio, decode_image
+from ssl_lightning.errors import UsageError
+
+
+def encode(image, format="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def record(samples, rate, format="WAV", subtype=None):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, subtype, format=format)
+    return file.getvalue()
+
+
+def tone(rate):
+    return 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate // 2) / rate)
+
+
+def noise(height, width):
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "format", "expected"),
+    [
+        ("RGB", (10, 20, 30), "BMP", (10, 20, 30)),
+        ("L", 77, "PNG", (77, 77, 77)),
+        ("1", 1, "PNG", (255, 255, 255)),
+        ("P", (10, 20, 30), "GIF", (10, 20, 30)),
+        ("RGBA", (0, 0, 0, 0), "PNG", (255, 255, 255)),
+        ("LA", (0, 51), "PNG", (204, 204, 204)),
+        ("CMYK", (255, 0, 0, 0), "JPEG", (0, 255, 255)),
+        ("I;16", 100 * 257, "PNG", (100, 100, 100)),
+        ("I;16B", 100 * 257, "TIFF", (100, 100, 100)),
+        ("I", 100 * 257, "TIFF", (100, 100, 100)),
+        ("F", 0.2, "TIFF", (51, 51, 51)),
+    ],
+)
+def test_every_colour_mode_gives_rgb(mode, colour, format, expected):
+    pixels = decode_image(encode(Image.new(mode, (40, 30), colour), format), 10, 8)
+    assert (pixels.shape, pixels.dtype) == ((8, 8, 3), np.uint8)
+    assert (pixels == expected).all()
+
+
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_camera_rotation_is_applied(format):
+    upright, exif = noise(12, 8), Image.Exif()
+    exif[0x0112] = 6  # "turn clockwise to view"
+    pixels = decode_image(encode(Image.fromarray(np.rot90(upright)), format, exif=exif), 8, 8)
+    np.testing.assert_array_equal(pixels, upright[2:10])
+
+
+def test_the_result_is_that_of_resizing_then_cropping():
+    image = Image.fromarray(noise(30, 91))
+    expected = np.asarray(image.resize((48, 16), Image.Resampling.BILINEAR))[2:14, 18:30]
+    np.testing.assert_allclose(decode_image(encode(image), 16, 12, "bilinear").astype(int), expected, atol=1)
+
+
+def test_a_thin_image_is_not_enlarged_whole():
+    assert (decode_image(encode(Image.new("L", (200_000, 1), 9)), 224, 224) == 9).all()
+
+
+@pytest.mark.parametrize(("rate", "format"), [(8000, "WAV"), (16000, "WAV"), (44100, "FLAC"), (44101, "WAV")])
+def test_channels_are_averaged_and_resampled(rate, format):
+    wave = decode_audio(record(np.stack([1.5 * tone(rate), 0.5 * tone(rate)], 1), rate, format), 16000)
+    assert wave.dtype == np.float32
+    assert abs(len(wave) - 8000) <= 1
+    np.testing.assert_allclose(wave[100:7900], tone(16000)[100:7900], atol=0.01)
+
+
+@pytest.mark.parametrize("format", ["MP3", "OGG"])
+def test_lossy_audio_keeps_its_pitch(format):
+    wave = decode_audio(record(tone(16000), 16000, format), 16000)
+    assert np.abs(np.fft.rfft(wave, 16000)).argmax() == 440
+
+
+@pytest.mark.parametrize(
+    "decode", [lambda item: decode_image(item, 8, 8), lambda item: decode_audio(item, 8000)]
+)
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "no such file"),
+        (b"", "the file is empty"),
+        (b"\0\0\0\x18ftypheic", "damaged, or in a format"),
+        (encode(Image.fromarray(noise(20, 20)))[:300], "damaged, or in a format"),
+    ],
+    ids=["missing", "empty", "unsupported", "truncated"],
+)
+def test_a_bad_file_is_named_with_its_cause(tmp_path, decode, content, cause):
+    if content is not None:
+        (tmp_path / "bad").write_bytes(content)
+    with pytest.raises(UsageError, match=f"bad: {cause}"):
+        decode(str(tmp_path / "bad"))
+
+
+@pytest.mark.parametrize(
+    ("samples", "rate", "cause"),
+    [([], 8000, "no sound"), ([np.nan], 8000, "NaN"), ([0.0] * 3601, 1, "over the limit of 3,600 s")],
+)
+def test_unusable_sound_is_refused(samples, rate, cause):
+    with pytest.raises(UsageError, match=cause):
+        decode_audio(record(np.array(samples), rate, subtype="FLOAT"), 8000)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [16_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    with pytest.raises(UsageError, match=f"over the limit of {media.MAX_IMAGE_PIXELS:,} pixels"):
+        decode_image(f"P5 {side} {side} 255 ".encode(), 8, 8)
