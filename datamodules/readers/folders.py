@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ssl_lightning.datamodules.readers.labels import label_key
-from ssl_lightning.datamodules.readers.listing import Listing, Modality, name_some
+from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.media import modality_of, read_text
 from ssl_lightning.errors import UsageError
+from ssl_lightning.modality import Modality
 
 POOL_NAMES = ("unlabeled", "unlabelled")
 PART_NAMES = {

@@ -12,9 +12,7 @@ from ssl_lightning.errors import UsageError
 # Stricter than float(), which also takes "nan", "inf" and "1_000".
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # Full-width letters and no-break spaces. NFKC would go too far: it reads a superscript 2 as a 2.
-_LOOKALIKES = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys(
-    (0xA0, 0x202F, 0x3000), 0x20
-)
+_LOOKALIKES = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys((0xA0, 0x202F, 0x3000), 0x20)
 
 
 def label_key(label: str) -> str:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import pandas as pd
 
 from ssl_lightning.errors import UsageError
+from ssl_lightning.modality import Modality
 
-Modality = Literal["image", "text", "audio"]
 T = TypeVar("T")
 
 

@@ -10,8 +10,8 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from ssl_lightning.datamodules.readers.listing import Modality
 from ssl_lightning.errors import UsageError
+from ssl_lightning.modality import Modality
 
 MAX_IMAGE_PIXELS = 250_000_000
 MAX_CLIP_SECONDS = 3_600
@@ -121,8 +121,7 @@ def _opened(item: str | bytes, formats: str) -> Iterator[BinaryIO]:
         unknown = isinstance(error, UnidentifiedImageError)
         cause = "format not recognised" if unknown else str(getattr(error, "error_string", error))
         raise UsageError(
-            f"{name}: damaged, or in a format that cannot be read ({cause.rstrip('.')}). "
-            f"Save it again as {formats}."
+            f"{name}: damaged, or in a format that cannot be read ({cause.rstrip('.')}). Save it again as {formats}."
         ) from error
 
 

@@ -118,9 +118,7 @@ def _check(path: Path, listing: Listing) -> None:
             )
     if listing.modality == "text":
         rows = zip(listing.ids, listing.inputs, listing.paraphrases or listing.inputs, strict=True)
-        if long := [
-            row_id for row_id, *texts in rows if any(len(t or "") > MAX_TEXT_CHARACTERS for t in texts)
-        ]:
+        if long := [row_id for row_id, *texts in rows if any(len(t or "") > MAX_TEXT_CHARACTERS for t in texts)]:
             raise UsageError(
                 f"{path}: the texts with id {name_some(long)} are over the limit of "
                 f"{MAX_TEXT_CHARACTERS:,} characters. Shorten or split them."

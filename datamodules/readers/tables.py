@@ -12,9 +12,10 @@ from PIL import Image
 from ssl_lightning.datamodules.readers.cells import Table, load_table
 from ssl_lightning.datamodules.readers.folders import read_texts
 from ssl_lightning.datamodules.readers.labels import label_key
-from ssl_lightning.datamodules.readers.listing import Listing, Modality, name_some
+from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.media import modality_of
 from ssl_lightning.errors import UsageError
+from ssl_lightning.modality import Modality
 
 _PATH_COLUMNS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image_path", "audio_path")
 _FILE_COLUMNS = (*_PATH_COLUMNS, "image", "img", "photo", "audio")
@@ -23,6 +24,10 @@ USUAL_NAMES = {
     "target": ("label", "labels", "class", "target", "category"),
 }
 _AUDIO_SIGNATURES = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
+
+
+class MissingColumnError(UsageError):
+    """A table has no column, or several, for one of the options."""
 
 
 def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
@@ -117,7 +122,7 @@ def _choose_columns(table: Table, requested: Mapping[str, str], labeled: bool) -
         else:
             continue
         if len(matches) != 1:
-            raise UsageError(
+            raise MissingColumnError(
                 f"{table.path}: {fault}. Its columns are {_column_names(table)}. Name one with "
                 f"--data.{option}, or add a header row if these are not column names."
             )

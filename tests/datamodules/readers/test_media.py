@@ -84,9 +84,7 @@ def test_lossy_audio_keeps_its_pitch(format):
     assert np.abs(np.fft.rfft(wave, 16000)).argmax() == 440
 
 
-@pytest.mark.parametrize(
-    "decode", [lambda item: decode_image(item, 8, 8), lambda item: decode_audio(item, 8000)]
-)
+@pytest.mark.parametrize("decode", [lambda item: decode_image(item, 8, 8), lambda item: decode_audio(item, 8000)])
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -153,9 +153,7 @@ def test_hub_layout(tmp_path, save):
     features = {"info": {"features": {"label": {"names": ["cat", "dog"], "_type": "ClassLabel"}}}}
     for name, labels in {"test-0": [0], "train-0": [1, -1], "train-1": [0], "validation-0": [1]}.items():
         columns = {"img": [{"bytes": png.getvalue(), "path": "a.png"}] * len(labels), "label": labels}
-        pq.write_table(
-            pa.table(columns, metadata={"huggingface": json.dumps(features)}), tmp_path / f"{name}.parquet"
-        )
+        pq.write_table(pa.table(columns, metadata={"huggingface": json.dumps(features)}), tmp_path / f"{name}.parquet")
     save("the same split again", "test.csv")
     listing = read_source(tmp_path)
     assert (listing.modality, listing.ids, listing.inputs) == ("image", list("01234"), [png.getvalue()] * 5)

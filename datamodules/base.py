@@ -1,0 +1,268 @@
+"""What all DataModules share: labels, stored rows, batches."""
+
+import copy
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+
+from ssl_lightning import distributed
+from ssl_lightning.augment import AudioViews, FeatureViews, ImageViews, TensorViews, TextViews
+from ssl_lightning.batch import NO_LABEL, Batch, DataSpec, EvalBatch, Modality, Preprocessing, Views
+from ssl_lightning.datamodules.cache import digest
+from ssl_lightning.datamodules.decoding import RawRows, prefetch, report_faults
+from ssl_lightning.datamodules.overview import overview
+from ssl_lightning.datamodules.readers.labels import parse_values
+from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.sampling import Loader, RowStream, SizedLoader, equal_class_repeats
+from ssl_lightning.datamodules.stores import FileStore, Store
+from ssl_lightning.encoders import Encoder
+from ssl_lightning.encoders.defaults import default_encoder
+from ssl_lightning.errors import UsageError, require
+
+SPLITS = ("labeled", "unlabeled", "cal", "th", "val", "test")
+Splits = dict[str, np.ndarray]
+
+
+class SSLDataModule(LightningDataModule):
+    """A subclass lists its rows in :meth:`read` and divides them in :meth:`split`.
+
+    Args:
+        labeled_batch: Labeled rows in a batch, over all ranks: 64, or 16 when fine-tuning.
+        unlabeled_batch: Unlabeled rows in a batch, over all ranks: 448, or 32 when fine-tuning.
+        views: Makes the weak and strong views. By default, those that suit the input.
+        seed: Decides the splits, the batches and the first weights. By default ``seed_everything``'s, or 0.
+        num_workers: Threads that read batches ahead, when the rows are on disk.
+        skip_unreadable: Name the files that cannot be decoded and go on without them.
+    """
+
+    freeze_by_default = False
+    is_regression = False
+    prints_overview = True
+    native_size: int | None = None  # small images are stored as they are, and enlarged on the device
+
+    listing: Listing
+    classes: list[str] | None
+    targets: Tensor  # a class id or a value for every row; NO_LABEL or NaN where there is none
+    splits: dict[str, Tensor]
+    store: Store
+    spec: DataSpec
+    views: Views
+
+    def __init__(
+        self,
+        labeled_batch: int | None = None,
+        unlabeled_batch: int | None = None,
+        views: Views | None = None,
+        seed: int | None = None,
+        num_workers: int = 2,
+        skip_unreadable: bool = False,
+    ) -> None:
+        super().__init__()
+        for name, size in {"labeled_batch": labeled_batch, "unlabeled_batch": unlabeled_batch}.items():
+            require(size is None or size > 0, name, size, "at least 1")
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
+        require(self.seed >= 0, "seed", seed, "at least 0")
+        self.num_workers, self.skip_unreadable = num_workers, skip_unreadable
+        self._asked_batches, self._asked_views = (labeled_batch, unlabeled_batch), views
+        self._bound_to: Encoder | None = None
+        self._frozen = self._held_out = False
+
+    def read(self) -> Listing:
+        """Every row of the data, not yet decoded."""
+        raise NotImplementedError
+
+    def split(self, held_out: bool) -> Splits:
+        """The rows of each split, from those that are ``readable``. ``held_out`` asks for cal and th."""
+        raise NotImplementedError
+
+    def class_names(self) -> list[str]:
+        names = sorted({label for label in self.listing.labels if label is not None})
+        return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
+
+    def default_encoder(self) -> str:
+        return default_encoder(self.modality, self.listing.inputs)
+
+    def default_views(self) -> Views:
+        if self.modality == "image":  # a value, such as an angle, may not survive a flip or a turn
+            return ImageViews(flip=not self.is_regression, warp=not self.is_regression)
+        return {"text": TextViews, "audio": AudioViews, "tensor": TensorViews}[self.modality]()
+
+    @property
+    def modality(self) -> Modality:
+        return self.listing.modality
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What splits keep in proportion: each row's class."""
+        return np.zeros(len(self.targets), int) if self.is_regression else self.targets.numpy()
+
+    def rows_of(self, part: str | None = None, labeled: bool | None = None) -> np.ndarray:
+        """The readable rows of one part of the listing, with or without a label."""
+        chosen = self.readable if part is None else self.readable & (self._parts == part)
+        return np.flatnonzero(chosen if labeled is None else chosen & (self._has_label == labeled))
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, purpose])
+
+    def setup(self, stage: str = "fit") -> None:
+        if hasattr(self, "listing"):
+            return
+        self.listing = self.read()
+        labels = self.listing.labels
+        if self.is_regression:
+            values = parse_values(labels, self.listing.ids)
+            self.classes, self.targets = None, torch.tensor([np.nan if v is None else v for v in values])
+        else:
+            self.classes = self.class_names()
+            ids: dict[str | None, int] = {name: index for index, name in enumerate(self.classes)}
+            self.targets = torch.tensor([ids.get(label, NO_LABEL) for label in labels])
+        self._parts, self._has_label = np.array(self.listing.parts), np.array([x is not None for x in labels])
+        self.readable = np.ones(len(labels), bool)
+        self._check_labels()
+
+    def _check_labels(self) -> None:
+        rows = self.rows_of("train", labeled=True)
+        if not len(rows):
+            raise UsageError(
+                "No training row has a label. Put a few examples in a folder for each class, "
+                "or fill in the label column for a few rows of each."
+            )
+        if len(self.targets[rows].unique()) < 2:
+            raise UsageError(
+                f"Every labeled row has the label {self.listing.labels[rows[0]]!r}. "
+                "Label a few rows of at least one other class or value."
+            )
+
+    def adapt(self, preprocessing: Preprocessing) -> Preprocessing:
+        if self.native_size and self.native_size < preprocessing.crop:
+            return replace(preprocessing, resize=self.native_size, crop=self.native_size)
+        return preprocessing
+
+    def bind(self, encoder: Encoder, frozen: bool, held_out: bool) -> None:
+        """Store the rows as ``encoder`` takes them, or as its features, and draw the splits."""
+        same_rows = self._bound_to is encoder and self._frozen == frozen
+        if same_rows and (self._held_out or not held_out):
+            self.draw_only(torch.arange(self.spec.pool_size))
+            return
+        self._frozen, self._held_out = frozen, held_out
+        usual = (16, 32) if encoder.pretrained and not frozen else (64, 448)
+        self.labeled_batch, self.unlabeled_batch = (a or b for a, b in zip(self._asked_batches, usual, strict=True))
+        self.views = self._asked_views or (FeatureViews() if frozen else self.default_views())
+        if frozen and isinstance(self.views, ImageViews | TextViews | AudioViews):
+            raise UsageError("A frozen encoder sees each row once. Pass --model.freeze false to use these views.")
+        self._check_batches()
+        if not same_rows:
+            self._store_rows(encoder)
+        self._use_splits(self.split(held_out))
+        self._bound_to = encoder
+        if distributed.rank() == 0 and self.prints_overview:
+            print(overview(self, encoder, frozen), flush=True)
+
+    def _store_rows(self, encoder: Encoder) -> None:
+        listing, count = self.listing, len(self.listing)
+        inputs = listing.inputs
+        if listing.paraphrases:  # a row's paraphrase is stored `count` places after it
+            inputs = [*inputs, *(other or text for text, other in zip(inputs, listing.paraphrases, strict=True))]
+        raw = RawRows(inputs, self.modality, encoder.preprocessing)
+        self.digests = raw.digests[:count]
+        self.split(self._held_out)  # refuse a wrong size before the slow part
+        self.store = raw.encode(encoder) if self._frozen else raw.pack()
+        if raw.faults:
+            faults = {listing.ids[row]: cause for row, cause in sorted(raw.faults.items())}
+            listing.notes.append(report_faults(faults, self.skip_unreadable))
+            self.readable[[*raw.faults]] = False
+            self._check_labels()
+        if self.trainer is not None:
+            self.store = self.store.resident_on(self.trainer.strategy.root_device)
+
+    def _use_splits(self, splits: Splits) -> None:
+        self.splits = {name: torch.from_numpy(np.sort(splits.get(name, np.empty(0, int)))).long() for name in SPLITS}
+        labeled, pool = self.splits["labeled"], self.splits["unlabeled"]
+        self._labeled_draws = labeled[equal_class_repeats(self.strata[labeled.numpy()])]
+        self._labeled_stream = RowStream(len(self._labeled_draws), self.seed, 0)
+        self.draw_only(torch.arange(len(pool)))
+        values = self.targets[labeled].float()
+        contents = [self.digests, self.targets.numpy(), repr(self.classes), labeled.numpy(), pool.numpy()]
+        self.spec = DataSpec(
+            modality=self.modality,
+            classes=self.classes,
+            target_mean=values.mean().item(),
+            target_std=values.std(correction=0).item() or 1.0,
+            row_shape=[*self.inputs(labeled[:1]).shape[1:]],
+            pool_size=len(pool),
+            labeled_size=len(labeled),
+            seed=self.seed,
+            held_out=self._held_out,
+            fingerprint=digest(*contents, repr(self.listing.paraphrases)).hex(),
+            columns=self.listing.options,
+        )
+
+    def with_splits(self, splits: Splits) -> Self:
+        """A copy that shares the stored rows, for a side run."""
+        other = copy.copy(self)
+        other._use_splits(splits)
+        return other
+
+    def _check_batches(self) -> None:
+        ranks = distributed.world_size()
+        for name, size in {"labeled_batch": self.labeled_batch, "unlabeled_batch": self.unlabeled_batch}.items():
+            if size % ranks:
+                nearest = " or ".join(str(n * ranks) for n in (size // ranks, size // ranks + 1) if n)
+                raise UsageError(f"{ranks} ranks cannot share a batch of {size} rows. Set --data.{name} to {nearest}.")
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        return self.store.take(rows)
+
+    def pool_rows(self, first_batch: int, batches: int) -> Tensor:
+        """The pool positions that these batches draw, over all ranks."""
+        return self._drawn[self._pool_stream.read(first_batch * self.unlabeled_batch, batches * self.unlabeled_batch)]
+
+    def draw_only(self, positions: Tensor) -> None:
+        """Let batches draw from these pool positions alone."""
+        self._drawn, self._pool_stream = positions, RowStream(len(positions), self.seed, 1)
+
+    def rows_to_label(self) -> np.ndarray:
+        """The rows that ``ssl-lightning label`` labels."""
+        return np.setdiff1d(self.splits["unlabeled"], self.splits["labeled"])
+
+    def batch(self, number: int) -> Batch:
+        """This rank's share of a training batch."""
+        positions = self._labeled_stream.read(number * self.labeled_batch, self.labeled_batch)
+        labeled = self._labeled_draws[distributed.shard(positions)]
+        pool_rows = distributed.shard(self.pool_rows(number, 1))
+        parts = [labeled, self.splits["unlabeled"][pool_rows]]
+        if self.listing.paraphrases:
+            parts.append(parts[1] + len(self.listing))
+        inputs = self.inputs(torch.cat(parts)).split([len(part) for part in parts])
+        return Batch(number, inputs[0], self.targets[labeled], inputs[1], pool_rows, *inputs[2:])
+
+    def train_dataloader(self) -> Any:
+        def batches() -> Iterator[Batch]:
+            assert self.trainer is not None
+            numbers = itertools.count(self.trainer.global_step * self.trainer.accumulate_grad_batches)
+            return prefetch(self.batch, numbers, self.num_workers if isinstance(self.store, FileStore) else 0)
+
+        return Loader(batches)
+
+    def _eval_loader(self, split: str) -> Any:
+        rows = self.splits[split]
+        size = (8192 if self._frozen else 256) * distributed.world_size()
+
+        def load(chunk: Tensor) -> EvalBatch:
+            share = distributed.shard(chunk)
+            return EvalBatch(self.inputs(share if len(share) else chunk[:1]), self.targets[share])
+
+        return SizedLoader(lambda: map(load, rows.split(size)), -(-len(rows) // size)) if len(rows) else []
+
+    def val_dataloader(self) -> Any:
+        return self._eval_loader("val")
+
+    def test_dataloader(self) -> Any:
+        return self._eval_loader("test")

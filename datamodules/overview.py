@@ -1,0 +1,40 @@
+"""What a DataModule found, as it is printed before training."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from ssl_lightning.datamodules.readers.listing import name_some
+from ssl_lightning.encoders import Encoder
+
+if TYPE_CHECKING:
+    from ssl_lightning.datamodules.base import SSLDataModule
+
+SHOWN_CLASSES = 40
+
+
+def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
+    splits = {name: rows for name, rows in data.splits.items() if len(rows) or name == "unlabeled"}
+    table = pd.DataFrame({name: [len(rows)] for name, rows in splits.items()}, index=["all"])
+    notes = [*data.listing.notes]
+    if data.classes is not None:
+        counts = pd.DataFrame(
+            {
+                name: np.bincount(data.strata[rows], minlength=len(data.classes))
+                for name, rows in splits.items()
+                if name != "unlabeled"
+            },
+            index=data.classes,
+        )
+        table = pd.concat([counts.astype(str), table.astype(str)])[[*splits]].fillna("")
+        if missing := [*counts.index[counts["labeled"] == 0]]:
+            notes.append(f"No training row has the label {name_some(missing)}. Label a few, or it is never predicted.")
+    if not len(splits["unlabeled"]):
+        notes.append("There are no unlabeled rows, so training uses the labels alone.")
+    limit = encoder.preprocessing.max_tokens
+    if data.modality == "text" and any(len(text) > 4 * limit for text in data.listing.inputs):
+        notes.append(f"The encoder reads only the first {limit} tokens of a long text.")
+    name = encoder.description.get("name", "your own module")
+    heading = f"{len(data.listing):,} {data.modality} rows. Encoder: {name}{', frozen' if frozen else ''}."
+    return "\n".join([heading, table.to_string(max_rows=SHOWN_CLASSES), *notes])

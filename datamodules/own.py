@@ -1,0 +1,88 @@
+"""How a user's own rows are split: labels go to training unless something needs them."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from ssl_lightning.datamodules.base import Splits, SSLDataModule
+from ssl_lightning.datamodules.splits import apart_from, link_rows, spare_last_labels, stratified_parts
+from ssl_lightning.errors import UsageError
+
+FOLDS = 5
+MIN_TEST_ROWS = 10  # an accuracy on fewer says nothing
+MAX_HELD_OUT_ROWS = 1_000
+MIN_TH_ROWS = 11  # a threshold needs more than ten rows above it
+
+
+class OwnDataModule(SSLDataModule):
+    """The splits of a user's data; a subclass only has to :meth:`read` it.
+
+    Args:
+        task: Whether labels are class names or numbers.
+        num_cal: Labeled rows set aside for ``cal`` when a plug-in reads it: a quarter, at most 1,000.
+        num_th: The same for ``th``.
+    """
+
+    freeze_by_default = True
+
+    def __init__(
+        self,
+        task: Literal["classification", "regression"] = "classification",
+        num_cal: int | None = None,
+        num_th: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.is_regression, self.num_cal, self.num_th = task == "regression", num_cal, num_th
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        return link_rows(self.digests, self.listing.groups)
+
+    def _draw(self, rows: np.ndarray, cuts: list[int], purpose: int) -> list[np.ndarray]:
+        return stratified_parts(rows, cuts, self.strata, self.units, self.rng(purpose))
+
+    def _spare(self, taken: np.ndarray, labeled: np.ndarray) -> np.ndarray:
+        return spare_last_labels(taken, labeled, self.strata, self.units)
+
+    def split(self, held_out: bool) -> Splits:
+        labeled = self.rows_of("train", labeled=True)
+        test = apart_from(self.rows_of("test", labeled=True), labeled, self.units)
+        if not len(test) and not self._frozen:  # on cached features, cross-validation is cheap
+            test = self._spare(self._draw(labeled, [min(len(labeled) // FOLDS, MAX_HELD_OUT_ROWS)], 2)[0], labeled)
+            test = test if len(test) >= MIN_TEST_ROWS else test[:0]
+        return self._split_around(test, held_out)
+
+    def _split_around(self, test: np.ndarray, held_out: bool) -> Splits:
+        labeled = np.setdiff1d(self.rows_of("train", labeled=True), test)
+        val = apart_from(self.rows_of("val", labeled=True), np.concatenate([labeled, test]), self.units)
+        pool = apart_from(self.rows_of("train", labeled=False), np.concatenate([val, test]), self.units)
+        splits = {"labeled": labeled, "unlabeled": pool, "val": val, "test": test}
+        return splits | self._hold_out(labeled) if held_out and len(pool) else splits
+
+    def _hold_out(self, labeled: np.ndarray) -> Splits:
+        quarter = min(max(len(labeled) // 4, MIN_TH_ROWS), MAX_HELD_OUT_ROWS)
+        num_cal, num_th = (quarter if asked is None else asked for asked in (self.num_cal, self.num_th))
+        cal, th, rest = self._draw(labeled, [num_cal, num_cal + num_th], 3)
+        taken = self._spare(np.concatenate([cal, th]), labeled)
+        if not len(rest) or not len(cal) or not len(th):
+            raise UsageError(
+                f"The plug-in needs cal and th rows ({num_cal} and {num_th}) besides rows to train on, but "
+                f"{len(labeled)} rows have labels. Label more rows, change --data.num_cal and --data.num_th, "
+                "or leave the plug-in out."
+            )
+        cal, th = np.intersect1d(cal, taken), np.intersect1d(th, taken)
+        return {"labeled": np.setdiff1d(labeled, taken), "cal": cal, "th": th}
+
+    def rows_to_label(self) -> np.ndarray:
+        return self.rows_of(labeled=False)
+
+    def folds(self) -> Iterator[Self]:
+        """Copies for cross-validation, each with a fifth of the labels as its test rows."""
+        labeled = self.rows_of("train", labeled=True)
+        parts = self._draw(labeled, [len(labeled) * fold // FOLDS for fold in range(1, FOLDS)], 2)
+        tests = [test for part in parts if len(test := self._spare(part, labeled))]
+        if sum(map(len, tests)) >= MIN_TEST_ROWS:
+            yield from (self.with_splits(self._split_around(test, self._held_out)) for test in tests)

@@ -1,0 +1,46 @@
+"""Views of cached features and of plain tensors."""
+
+import torch
+from torch import Tensor
+
+from ssl_lightning.batch import Views
+
+
+class FeatureViews(Views):
+    """Weak: a frozen encoder's features. Strong, and for labeled rows: those with dropout.
+
+    Args:
+        dropout: The share of features that the strong view zeroes.
+    """
+
+    def __init__(self, dropout: float = 0.5) -> None:
+        self.dropout = dropout
+
+    def labeled(self, inputs: Tensor) -> Tensor:
+        return self.strong(inputs)
+
+    def strong(self, inputs: Tensor) -> Tensor:
+        return inputs * (torch.rand_like(inputs) >= self.dropout) / (1 - self.dropout)
+
+
+class TensorViews(Views):
+    """Gaussian noise, for float inputs of any shape.
+
+    Args:
+        weak_noise: The weak view's noise, as a share of the row's own root mean square.
+        strong_noise: The same for the strong view.
+    """
+
+    def __init__(self, weak_noise: float = 0.03, strong_noise: float = 0.3) -> None:
+        self.weak_noise, self.strong_noise = weak_noise, strong_noise
+
+    def weak(self, inputs: Tensor) -> Tensor:
+        return _add_noise(inputs, self.weak_noise)
+
+    def strong(self, inputs: Tensor) -> Tensor:
+        return _add_noise(inputs, self.strong_noise)
+
+
+def _add_noise(inputs: Tensor, share: float) -> Tensor:
+    scale = inputs.square().mean(dim=tuple(range(1, inputs.ndim)), keepdim=True).sqrt()
+    return inputs + share * scale * torch.randn_like(inputs)

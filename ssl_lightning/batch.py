@@ -1,0 +1,121 @@
+"""The typed values that cross folders."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from ssl_lightning.modality import Modality as Modality
+
+# Rows of unequal length share a tensor: token ids are padded with -1, waveforms with NaN.
+NO_TOKEN = -1
+NO_SAMPLE = float("nan")
+NO_LABEL = -1
+
+
+class Batch(NamedTuple):
+    """One rank's rows for one training step. It holds no label of a pool row."""
+
+    number: int  # counts batches, so it runs ahead of the step under gradient accumulation
+    labeled: Tensor
+    targets: Tensor
+    unlabeled: Tensor
+    rows: Tensor  # each unlabeled row's position in the pool
+    paraphrases: Tensor | None = None
+
+
+class EvalBatch(NamedTuple):
+    """Rows to score. Inputs past the last target only keep a rank without rows in step."""
+
+    inputs: Tensor
+    targets: Tensor
+
+
+class Outputs(NamedTuple):
+    """The network's ``(B, D)`` features and ``(B, C)`` logits for one view, in float32."""
+
+    features: Tensor
+    logits: Tensor
+
+    @property
+    def probs(self) -> Tensor:
+        return self.logits.softmax(dim=1)
+
+
+class PseudoLabels(NamedTuple):
+    """A class id or a value for each unlabeled row, and the weight of its loss; 0 rejects it."""
+
+    target: Tensor
+    weight: Tensor
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a file or a text becomes the tensor that an encoder takes."""
+
+    resize: int = 32  # the shorter side, before the centre crop
+    crop: int = 32
+    interpolation: str = "bicubic"
+    sample_rate: int = 16_000
+    tokenizer: str = ""  # the contents of a tokenizer.json
+    max_tokens: int = 512
+
+
+@dataclass(frozen=True)
+class DataSpec:
+    """What a trained model remembers about its data."""
+
+    modality: Modality
+    classes: list[str] | None  # None: regression
+    target_mean: float
+    target_std: float
+    row_shape: list[int]  # of one stored row, which is a feature vector when the encoder is frozen
+    pool_size: int
+    labeled_size: int
+    seed: int
+    held_out: bool  # whether cal and th were drawn
+    fingerprint: str
+    columns: dict[str, str]  # the table columns that were read, by option
+
+
+class Views:
+    """Makes the weak and the strong view of a batch. This base class changes nothing."""
+
+    def weak(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+    def labeled(self, inputs: Tensor) -> Tensor:
+        """The view of the labeled rows."""
+        return self.weak(inputs)
+
+    def strong(self, inputs: Tensor) -> Tensor:
+        return inputs
+
+
+class TrainingData(Protocol):
+    """What the module and its plug-ins use of a DataModule."""
+
+    seed: int
+    spec: DataSpec
+    views: Views
+    splits: dict[str, Tensor]
+    targets: Tensor
+    freeze_by_default: bool
+
+    @property
+    def modality(self) -> Modality: ...
+
+    @property
+    def is_regression(self) -> bool: ...
+
+    def default_encoder(self) -> str: ...
+
+    def adapt(self, preprocessing: Preprocessing) -> Preprocessing: ...
+
+    def bind(self, encoder: Any, frozen: bool, held_out: bool) -> None: ...
+
+    def inputs(self, rows: Tensor) -> Tensor: ...
+
+    def draw_only(self, positions: Tensor) -> None: ...
+
+    def pool_rows(self, first_batch: int, batches: int) -> Tensor: ...

@@ -1,0 +1,94 @@
+"""The ``ssl-lightning`` command. Nothing here imports torch, so ``--help`` answers at once."""
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from pkgutil import resolve_name
+
+from ssl_lightning.errors import UsageError
+
+RECIPES = Path(__file__).parent.parent / "recipes"
+TRAINER_COMMANDS = {
+    "fit": "train on your own data, or on a --recipe",
+    "validate": "score a run on its val rows",
+    "test": "score a run on its test rows",
+    "prepare": "fetch and cache what a fit with the same options needs",
+}
+EXAMPLES = """examples:
+  ssl-lightning fit --data.source photos/ --out runs/photos
+  ssl-lightning fit --data.source tickets.csv --data.input text --data.target topic
+  ssl-lightning fit --recipe cifar10 --model FixMatch --trainer.callbacks+=PabLO
+  ssl-lightning predict runs/photos --data.source new_photos/ --output predictions.csv
+  ssl-lightning label runs/photos --max_error 0.05 --output labels.csv
+
+recipes: """
+
+
+def recipe_names() -> list[str]:
+    return sorted(path.stem for path in RECIPES.glob("*.yaml"))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "ssl-lightning",
+        description="Semi-supervised learning for images, text and audio.",
+        epilog=EXAMPLES + ", ".join(recipe_names()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, purpose in TRAINER_COMMANDS.items():
+        commands.add_parser(name, help=purpose)
+
+    def command(name: str, function: str, purpose: str, output: str | None) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS)
+        sub.set_defaults(function=function)
+        sub.add_argument("--output", default=output, help=f"the file to write (default: {output or 'in the run'})")
+        return sub
+
+    predict = command("predict", "cli.predict:predict", "predict for new inputs", "predictions.csv")
+    predict.add_argument("run", help="a run folder or a checkpoint")
+    predict.add_argument("--data.source", dest="source", required=True, help="a folder, a table or one file")
+    predict.add_argument("--data.input", dest="input", help="the table's column of texts or paths")
+    predict.add_argument("--data.id", dest="id", help="the table's column of ids")
+    predict.add_argument(
+        "--data.skip_unreadable",
+        dest="skip_unreadable",
+        type=lambda word: word.lower() == "true",
+        help="true: give unreadable files an empty prediction",
+    )
+
+    label = command("label", "cli.label:label", "label the pool at a guaranteed error rate", "labels.csv")
+    label.add_argument("run", help="a run folder")
+    label.add_argument("--max_error", type=float, help="the error allowed among accepted rows (default: 0.05)")
+    label.add_argument("--confidence", type=float, help="the chance that this bound holds (default: 0.9)")
+    label.add_argument("--audit", help="the filled-in audit file; without it, one is written for you")
+    label.add_argument("--audit_size", type=int, help="rows in a new audit file (default: 1000, at most half the pool)")
+
+    report = command("report", "report:write_report", "write the report of a run, or compare runs", None)
+    report.add_argument("runs", nargs="+", help="run folders")
+
+    export = command("export", "cli.export:export", "write a program that needs only torch", "model.pt2")
+    export.add_argument("run", help="a run folder or a checkpoint")
+    return parser
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Carry out one command line. A fault of the user's raises :class:`UsageError`."""
+    if arguments and arguments[0] in TRAINER_COMMANDS:
+        resolve_name("ssl_lightning.cli.training:run")(arguments[0], [*arguments[1:]])
+    else:
+        options = vars(_parser().parse_args(arguments or ["--help"]))
+        resolve_name(f"ssl_lightning.{options.pop('function')}")(**options)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # class names may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.path.append(str(Path.cwd()))  # for class paths; last, so that it shadows no library
+    try:
+        run(sys.argv[1:])
+    except UsageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

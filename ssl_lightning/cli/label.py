@@ -1,0 +1,152 @@
+"""``ssl-lightning label``."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from ssl_lightning.batch import NO_LABEL, Outputs
+from ssl_lightning.cli.audit import Audit, labeling_sheet
+from ssl_lightning.cli.tables import result_table, save_table
+from ssl_lightning.cli.training import open_run
+from ssl_lightning.datamodules.base import SSLDataModule
+from ssl_lightning.datamodules.readers.labels import label_key
+from ssl_lightning.datamodules.readers.listing import name_some
+from ssl_lightning.errors import UsageError, require
+from ssl_lightning.files import holds_users_work, refuse_overwrite
+from ssl_lightning.module import SSLModule
+from ssl_lightning.run_folder import RunFolder, read_json
+from ssl_lightning.selection.certificate import certified_count, expected_coverage
+from ssl_lightning.selection.confidence import CorrectedConfidence, log_odds, ranking_quality
+from ssl_lightning.selection.queries import CANDIDATES_PER_QUERY, most_informative
+
+AUDIT_SIZES = (100, 250, 500, 1_000, 2_000)
+DEFAULT_AUDIT_SIZE = 1_000
+NEXT_ROWS = 100
+
+
+def label(
+    run: str | Path,
+    max_error: float = 0.05,
+    confidence: float = 0.9,
+    audit: str | Path | None = None,
+    audit_size: int | None = None,
+    output: str | Path | None = None,
+) -> pd.DataFrame:
+    """Label a run's unlabeled rows: ``id,label,confidence,accepted``.
+
+    Args:
+        run: A run folder.
+        max_error: The share of wrong labels allowed among the accepted rows.
+        confidence: The chance that this bound holds.
+        audit: The filled-in audit. Without it nothing is accepted, and ``audit.csv`` is written into the run.
+        audit_size: The rows of that new audit: by default 1,000, and at most half of the pool.
+        output: A CSV file to write as well.
+    """
+    require(0 < max_error < 1, "max_error", max_error, "between 0 and 1, such as 0.05")
+    require(0 < confidence < 1, "confidence", confidence, "between 0 and 1, such as 0.9")
+    require(audit_size is None or audit_size > 0, "audit_size", audit_size, "at least 1")
+    if output is not None:
+        refuse_overwrite(Path(output))
+    folder = RunFolder.existing(run)
+    model, data = open_run(run)
+    classes, pool = model.spec.classes, data.rows_to_label()
+    if classes is None or not len(pool):
+        reason = "is a regression" if classes is None else "has no unlabeled rows"
+        raise UsageError(f"{run} {reason}, so there is nothing to certify. Use `ssl-lightning predict`.")
+
+    predicted, scores = (values.numpy() for values in score_rows(model, data, torch.from_numpy(pool)))
+    names, accepted = np.array(classes, object)[predicted], np.zeros(len(pool), bool)
+    certainty = torch.from_numpy(scores).double().sigmoid().numpy().round(6)
+    sheet = Audit(folder, data.listing, pool)
+    if audit is None:
+        _offer_audit(folder, sheet, audit_size, max_error, confidence)
+    else:
+        given = sheet.read(audit)
+        audited, ids = (sheet.sample(len(given)), {label_key(name): index for index, name in enumerate(classes)})
+        true = np.array([ids.get(label_key(name), NO_LABEL) for name in given])
+        ranks, wrong = np.argsort(np.argsort(-scores, kind="stable")), true != predicted[audited]
+        accepted = ranks < certified_count(len(pool), ranks[audited], wrong, max_error, confidence)
+        print(_class_counts(classes, predicted, accepted, audited, wrong).to_string())
+        if unknown := sorted({name for name, index in zip(given, true, strict=True) if index == NO_LABEL}):
+            print(f"These audit labels are no class of the run, and count as errors: {name_some(unknown)}.")
+        names[audited] = [
+            name if index == NO_LABEL else classes[index] for name, index in zip(given, true, strict=True)
+        ]
+        accepted[audited], certainty[audited] = True, 1.0
+        print(
+            f"Accepted {accepted.sum():,} of {len(pool):,} rows, including your {len(given):,}. With probability "
+            f"{confidence:g}, at most {100 * max_error:g}% of them are wrong, over all classes together."
+        )
+    _list_next_rows(folder, model, data, pool, scores, sheet)
+
+    table = result_table(data.listing, pool, {"label": names, "confidence": certainty, "accepted": accepted})
+    if output is not None:
+        save_table(Path(output), table)
+        print(f"Wrote {len(table):,} rows to {output}.")
+    return table
+
+
+@torch.no_grad()
+def score_rows(model: SSLModule, data: SSLDataModule, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The model's labels, and their log-odds under the softmax or, if ``th`` ranks it higher, a fitted ``g``."""
+    network, (cal, th) = model.average.network, (data.splits[name] for name in ("cal", "th"))
+    g = CorrectedConfidence(model.num_features, model.task.num_outputs).to(model.device)
+
+    def score(outputs: Outputs, corrected: bool) -> Tensor:
+        labels = outputs.logits.argmax(dim=1)
+        return torch.stack([labels.float(), log_odds(g.correct(outputs) if corrected else outputs.logits, labels)], 1)
+
+    corrected = False
+    if len(cal) and len(th):  # PabLO's own g was fitted to the network in training, not to the final average
+        g.fit(model.infer(data, cal, network), data.targets[cal].to(model.device))
+        outputs = model.infer(data, th, network)
+        right = outputs.logits.argmax(dim=1) == data.targets[th].to(model.device)
+        plain, fitted = (ranking_quality(score(outputs, choice)[:, 1], right) for choice in (False, True))
+        corrected = fitted > plain
+    labels, scores = model.map_rows(data, rows, lambda inputs: score(model.look(inputs, network), corrected)).cpu().T
+    return labels.long(), scores.contiguous()
+
+
+def _offer_audit(folder: RunFolder, sheet: Audit, size: int | None, max_error: float, confidence: float) -> None:
+    pool_size = len(sheet.pool)
+    test = read_json(folder.results)["test"] if folder.results.exists() else {"true": []}
+    if test["true"]:
+        wrong = np.not_equal(test["true"], test["predicted"])[np.argsort(test["confidence"])[::-1]]
+        print(f"Estimated from {len(wrong):,} test rows, an audit would certify at {100 * max_error:g}% error:")
+        for rows in sorted({min(rows, pool_size) for rows in AUDIT_SIZES}):
+            share = expected_coverage(wrong, pool_size, rows, max_error, confidence)
+            print(f"  {rows:>5,} audited rows: about {share:.0%} of the pool")
+    if size is not None or not holds_users_work(sheet.path):
+        default = sheet.issued_size() or min(DEFAULT_AUDIT_SIZE, -(-pool_size // 2))
+        sheet.write(min(size or default, pool_size))
+    print(f"Nothing is accepted yet. Fill in the labels in {sheet.path}, then add --audit {sheet.path}.")
+
+
+def _class_counts(
+    classes: list[str], predicted: np.ndarray, accepted: np.ndarray, audited: np.ndarray, wrong: np.ndarray
+) -> pd.DataFrame:
+    checked = accepted[audited]
+    members = {
+        "predicted": predicted,
+        "accepted": predicted[accepted],
+        "of those audited": predicted[audited[checked]],
+        "audited errors": predicted[audited[checked & wrong]],
+    }
+    return pd.DataFrame({name: np.bincount(rows, minlength=len(classes)) for name, rows in members.items()}, classes)
+
+
+def _list_next_rows(
+    folder: RunFolder, model: SSLModule, data: SSLDataModule, pool: np.ndarray, scores: np.ndarray, sheet: Audit
+) -> None:
+    path = folder.path / "next.csv"
+    free = np.setdiff1d(np.arange(len(pool)), sheet.sample(sheet.issued_size() or 0))
+    if holds_users_work(path) or not len(free):
+        return
+    unsure = free[scores[free].argsort()[: CANDIDATES_PER_QUERY * NEXT_ROWS]]
+    features = model.infer(data, torch.from_numpy(pool[unsure]), model.average.network).features.cpu()
+    chosen = most_informative(features, torch.from_numpy(scores[unsure]), NEXT_ROWS)
+    save_table(path, labeling_sheet(data.listing, pool[unsure[chosen.numpy()]]))
+    print(f"For a better model, label the rows in {path}, and fit again with --data.labels {path}.")

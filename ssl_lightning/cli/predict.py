@@ -1,0 +1,87 @@
+"""``ssl-lightning predict``."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ssl_lightning import hardware
+from ssl_lightning.cli.tables import result_table, save_table
+from ssl_lightning.datamodules.decoding import RawRows, report_faults
+from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.readers.sources import read_source
+from ssl_lightning.datamodules.readers.tables import MissingColumnError
+from ssl_lightning.errors import UsageError
+from ssl_lightning.files import refuse_overwrite
+from ssl_lightning.module import SSLModule
+from ssl_lightning.run_folder import checkpoint_of
+
+
+@torch.no_grad()
+def predict(
+    run: str | Path,
+    source: str | Path,
+    output: str | Path | None = None,
+    input: str | None = None,
+    id: str | None = None,
+    skip_unreadable: bool = False,
+) -> pd.DataFrame:
+    """One row for each input, in input order: ``id,label,confidence``, or ``id,value`` in regression.
+
+    Args:
+        run: A run folder or a checkpoint.
+        source: A folder, a table or one file.
+        output: A CSV file to write as well.
+        input: A table's column of texts or paths; by default, the one named as in training.
+        id: Its column of ids; by default, the one named as in training, else the row number.
+        skip_unreadable: Give files that cannot be decoded an empty prediction.
+    """
+    if output is not None:
+        refuse_overwrite(Path(output))
+    device = hardware.best_device()
+    hardware.reuse_freed_memory()
+    model = SSLModule.load_from_checkpoint(checkpoint_of(run), device).eval()
+    listing = _read(source, input, id, model.spec.columns)
+    if listing.modality != model.spec.modality:
+        raise UsageError(f"{source} holds {listing.modality} data, but the model takes {model.spec.modality} data.")
+    for note in listing.notes:
+        print(note)
+
+    network, frozen = model.average.network, model.freeze_encoder
+    raw = RawRows(listing.inputs, listing.modality, model.backbone.preprocessing)
+    features = raw.encode(model.backbone.eval().to(device) if frozen else network.encoder).values
+    if raw.faults:
+        faults = {listing.ids[row]: cause for row, cause in sorted(raw.faults.items())}
+        print(report_faults(faults, skip_unreadable and len(faults) < len(listing)))
+    chunks = (chunk.to(device) for chunk in features.split(8192))
+    logits = torch.cat([(network(chunk).logits if frozen else network.head(chunk)).cpu() for chunk in chunks])
+
+    predicted = model.task.predict(logits).numpy()
+    columns: dict[str, Any] = {"value": predicted}
+    if model.spec.classes is not None:
+        columns = {"label": np.array(model.spec.classes, object)[predicted]}
+        columns["confidence"] = logits.softmax(dim=1).amax(dim=1).double().numpy().round(6)
+    table = result_table(listing, np.arange(len(listing)), columns)
+    table.loc[[*raw.faults], [*columns]] = None
+    if output is not None:
+        save_table(Path(output), table)
+        print(f"Wrote {len(table):,} predictions to {output}.")
+    return table
+
+
+def _read(source: str | Path, input: str | None, id: str | None, trained: dict[str, str]) -> Listing:
+    """Read with the training table's column names, as far as the new table has them."""
+    guesses = [
+        (input or trained.get("input"), id or trained.get("id")),
+        (input or trained.get("input"), id),
+        (input, id),
+    ]
+    errors = []
+    for input_column, id_column in dict.fromkeys(guesses):
+        try:
+            return read_source(source, input=input_column, id=id_column, labeled=False)
+        except MissingColumnError as error:
+            errors.append(error)
+    raise errors[0]

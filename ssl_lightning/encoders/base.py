@@ -1,0 +1,76 @@
+"""What every encoder offers, and the wrapper for a user's own network."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ssl_lightning.batch import Preprocessing
+from ssl_lightning.errors import UsageError
+
+
+class Encoder(nn.Module):
+    """Maps a batch of stored rows to ``(B, D)`` float32 features."""
+
+    kind: str  # picks the default optimiser settings
+    pretrained = False
+    compute_dtype = torch.float32
+
+    def __init__(self, preprocessing: Preprocessing | None = None) -> None:
+        super().__init__()
+        self.preprocessing = preprocessing or Preprocessing()
+        self.description: dict[str, Any] = {}  # rebuilds the architecture offline
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        """The features of one dense batch. This is what gets exported."""
+        raise NotImplementedError
+
+    def encode_batch(self, inputs: Tensor) -> Tensor:
+        """Encoders of sequences override this to spend no work on padding."""
+        return self.encode(inputs)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.compute_dtype == torch.float32:
+            return self.encode_batch(inputs)
+        with torch.autocast(inputs.device.type, self.compute_dtype, cache_enabled=False):
+            return self.encode_batch(inputs).float()
+
+
+class ModuleEncoder(Encoder):
+    """Any ``nn.Module``. It gets images as floats in [0, 1], and waveforms padded with silence."""
+
+    kind = "module"
+
+    def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__(preprocessing)
+        self.model = model
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        if inputs.dtype == torch.uint8:
+            inputs = inputs / 255
+        features = self.model(inputs.nan_to_num(0.0) if inputs.is_floating_point() else inputs)
+        if not isinstance(features, Tensor) or features.ndim != 2 or features.shape[1] < 2:
+            found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+            raise UsageError(
+                f"The encoder returned {found}, but must return (rows, features) with at least 2 features. "
+                "End it with nn.Flatten(), and leave out its classifier: a head is added for you."
+            )
+        return features
+
+
+def count_features(encoder: Encoder, example: Tensor) -> int:
+    """Run ``example`` through the encoder; freeze the weights that it never uses, which DDP would wait for."""
+    weights = [weight for weight in encoder.parameters() if weight.requires_grad]
+    with torch.inference_mode(False), torch.enable_grad():
+        try:
+            features = encoder.eval()(example.clone())
+        except RuntimeError as error:
+            raise UsageError(
+                f"The encoder cannot take a batch of shape {tuple(example.shape)}: {error}. "
+                "Check --model.encoder against the data."
+            ) from error
+        gradients = torch.autograd.grad(features.sum(), weights, allow_unused=True) if weights else ()
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.requires_grad_(gradient is not None)
+    encoder.train()
+    return features.shape[1]

@@ -1,0 +1,66 @@
+"""Writing files so that nothing is lost: never half a file, never over a user's edits."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ssl_lightning.errors import UsageError
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("SSL_LIGHTNING_CACHE", Path.home() / ".cache" / "ssl-lightning")) / name
+
+
+def file_digest(path: str | Path) -> bytes:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()[:16]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a name to write to, and rename it to ``path`` once it is whole and on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def _receipt(path: Path) -> Path:
+    return cache_folder("written") / file_digest(path).hex()
+
+
+def holds_users_work(path: Path) -> bool:
+    """Whether ``path`` exists with contents that :func:`deliver` did not write."""
+    return path.is_dir() or (path.is_file() and path.stat().st_size > 0 and not _receipt(path).exists())
+
+
+def refuse_overwrite(path: Path) -> None:
+    if holds_users_work(path):
+        raise UsageError(
+            f"{path} exists, and was edited or written by something else, so it is left as it is. "
+            "Move it away, or choose another name."
+        )
+
+
+@contextmanager
+def deliver(path: Path) -> Iterator[Path]:
+    """Like :func:`atomic`, for a result that the user may go on to edit."""
+    refuse_overwrite(path)
+    with atomic(path) as partial:
+        yield partial
+        receipt = _receipt(partial)
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.touch()

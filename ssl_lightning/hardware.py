@@ -1,0 +1,38 @@
+"""What each kind of device needs to run fast and repeatably."""
+
+import ctypes
+import platform
+
+import numpy as np
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has instructions for it; emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel, and faulting it in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def reseed(device: torch.device, *keys: int) -> None:
+    """Make torch's next draws a function of ``keys``, so that a resumed run repeats them."""
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed visits every backend, slowly
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

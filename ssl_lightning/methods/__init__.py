@@ -1,0 +1,25 @@
+"""One paper, one file, one subclass of :class:`ssl_lightning.SSLModule`."""
+
+from ssl_lightning.methods.crmatch import CRMatch
+from ssl_lightning.methods.fixmatch import FixMatch
+from ssl_lightning.methods.flexmatch import FlexMatch
+from ssl_lightning.methods.freematch import FreeMatch
+from ssl_lightning.methods.meanteacher import MeanTeacher
+from ssl_lightning.methods.neighbormatch import NeighborMatch
+from ssl_lightning.methods.pimodel import PiModel
+from ssl_lightning.methods.pseudolabel import PseudoLabel
+from ssl_lightning.methods.softmatch import SoftMatch
+from ssl_lightning.methods.supervised import Supervised
+
+__all__ = [
+    "CRMatch",
+    "FixMatch",
+    "FlexMatch",
+    "FreeMatch",
+    "MeanTeacher",
+    "NeighborMatch",
+    "PiModel",
+    "PseudoLabel",
+    "SoftMatch",
+    "Supervised",
+]

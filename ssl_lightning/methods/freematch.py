@@ -1,0 +1,73 @@
+"""FreeMatch (Wang et al., 2023, arXiv:2205.07246)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ssl_lightning.batch import PseudoLabels
+from ssl_lightning.distributed import mean_over_ranks
+from ssl_lightning.module import SSLModule
+from ssl_lightning.selection.state import RunningMean, class_counts
+from ssl_lightning.step import Step
+
+
+class FreeMatch(SSLModule):
+    """FixMatch with thresholds that follow the model's own confidence, and a fairness term.
+
+    Args:
+        fairness_weight: The weight of the term that keeps the predicted classes diverse.
+        max_threshold: A cap on the global threshold; the published SVHN runs use 0.95.
+    """
+
+    ignores_rejected_rows = True
+
+    def __init__(self, fairness_weight: float = 0.001, max_threshold: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fairness_weight, self.max_threshold = fairness_weight, max_threshold
+
+    def build_state(self) -> None:
+        uniform = torch.full((self.task.num_outputs,), 1 / self.task.num_outputs)
+        self.confidence = RunningMean(uniform[:1], self.momentum)  # the paper's tau
+        self.class_probs = RunningMean(uniform, self.momentum)  # p~
+        self.histogram = RunningMean(uniform, self.momentum)  # h~
+
+    def class_thresholds(self) -> Tensor:
+        class_probs = self.class_probs.value
+        return self.confidence.value.clamp(max=self.max_threshold) * class_probs / class_probs.max()
+
+    def propose(self, step: Step) -> PseudoLabels:
+        probs = step["weak"].probs
+        confidence, label = probs.max(dim=1)
+        classes = probs.shape[1]
+        means = torch.cat([confidence.mean()[None], probs.mean(dim=0), class_counts(label, classes) / len(label)])
+        means = mean_over_ranks(means + 0 * means.sum())  # one NaN voids the whole update
+        mean_confidence, mean_probs, histogram = means.split([1, classes, classes])
+        self.confidence(mean_confidence)
+        self.class_probs(mean_probs)
+        self.histogram(histogram)
+        return PseudoLabels(label, (confidence >= self.class_thresholds()[label]).float())
+
+    def observe_pool(self, probs: Tensor, histogram: Tensor) -> None:
+        self.class_probs.value.copy_(probs)
+        self.histogram.value.copy_(histogram)
+
+    def regularise(self, step: Step, pseudo: PseudoLabels) -> Tensor:
+        targets = self.class_probs.value, self.histogram.value
+        return self.fairness_weight * fairness(step["strong"].probs, pseudo.weight > 0, *targets)
+
+
+def fairness(strong_probs: Tensor, kept: Tensor, class_probs: Tensor, histogram: Tensor) -> Tensor:
+    """``+sum(a * log b)``, with ``a = norm(p~ / h~)`` and ``b`` the same ratio over the kept strong views.
+
+    The sign is the paper's: its term is minus the cross-entropy of ``a`` and ``b``. It is 0 when no row is kept.
+    """
+    counts = class_counts(strong_probs.argmax(dim=1), len(histogram), kept)
+    sums = mean_over_ranks(torch.stack([(strong_probs * kept[:, None]).sum(dim=0), counts]))
+    a, b = _normalised_ratio(class_probs, histogram), _normalised_ratio(sums[0], sums[1].detach())
+    return (a * (b + 1e-12).log()).sum() * sums[1].any()
+
+
+def _normalised_ratio(probs: Tensor, histogram: Tensor) -> Tensor:
+    ratio = probs * torch.where(histogram > 1e-30, 1 / histogram, 0)
+    return ratio / ratio.sum().clamp(min=1e-12)

@@ -1,0 +1,38 @@
+"""The Pi-model (Laine and Aila, 2017, arXiv:1610.02242)."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ssl_lightning.batch import Batch, PseudoLabels
+from ssl_lightning.module import SSLModule
+from ssl_lightning.step import Step
+
+
+class PiModel(SSLModule):
+    """Pulls the outputs on two weak views together, with a weight that ramps up.
+
+    Args:
+        unlabeled_weight: The weight of the squared error at the end of the ramp.
+    """
+
+    gradient_views = ("student",)
+    target_view = "weak"
+    tasks = ("classification", "regression")
+    has_pseudo_labels = False
+
+    def __init__(self, unlabeled_weight: float = 10.0, **kwargs: Any) -> None:
+        super().__init__(unlabeled_weight=unlabeled_weight, **kwargs)
+
+    def make_view(self, name: str, batch: Batch) -> Tensor:
+        # Cached features have only one weak view, so there the student gets the strong one.
+        return super().make_view("strong" if name == "student" and self.freeze_encoder else name, batch)
+
+    def propose(self, step: Step) -> PseudoLabels:
+        target = self.task.activate(step[self.target_view].logits)
+        return PseudoLabels(target, torch.ones(len(target), device=target.device))
+
+    def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
+        return self.ramp * F.mse_loss(self.task.activate(step["student"].logits), pseudo.target)

@@ -1,0 +1,32 @@
+"""Pseudo-Label (Lee, 2013)."""
+
+import torch
+from torch import Tensor
+
+from ssl_lightning.batch import PseudoLabels
+from ssl_lightning.methods.fixmatch import FixMatch
+from ssl_lightning.step import Step
+
+
+class PseudoLabel(FixMatch):
+    """Trains the weak view towards its own confident prediction, with a weight that ramps up.
+
+    A value is its own best guess, so in regression that loss would be zero. There the target is the
+    averaged model's value on a weak view, every row is kept, and the loss is on the strong view.
+    """
+
+    tasks = ("classification", "regression")
+    ignores_rejected_rows = True
+
+    def build_state(self) -> None:
+        self.gradient_views = ("strong",) if self.task.name == "regression" else ("weak",)
+
+    def propose(self, step: Step) -> PseudoLabels:
+        if self.task.name == "classification":
+            return super().propose(step)
+        values = self.task.predict(step["teacher"].logits)
+        return PseudoLabels(values, torch.ones_like(values))
+
+    def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
+        losses = self.task.loss(step[self.gradient_views[0]].logits, pseudo.target)
+        return self.ramp * (pseudo.weight * losses).mean()

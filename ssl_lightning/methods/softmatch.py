@@ -1,0 +1,29 @@
+"""SoftMatch (Chen et al., 2023, arXiv:2301.10921)."""
+
+import torch
+import torch.nn.functional as F
+
+from ssl_lightning.batch import PseudoLabels
+from ssl_lightning.distributed import gather
+from ssl_lightning.module import SSLModule
+from ssl_lightning.selection.state import RunningMean
+from ssl_lightning.step import Step
+
+
+class SoftMatch(SSLModule):
+    """Weighs each pseudo-label by a Gaussian of its confidence, cut off at the running mean."""
+
+    def build_state(self) -> None:
+        classes = self.task.num_outputs
+        self.mean = RunningMean(1 / classes, self.momentum)
+        self.variance = RunningMean(1.0, self.momentum)
+        self.class_probs = RunningMean(torch.full((classes,), 1 / classes), self.momentum)
+
+    def propose(self, step: Step) -> PseudoLabels:
+        probs = step["weak"].probs
+        all_probs = gather(probs)
+        confidence = all_probs.amax(dim=1)
+        mean, variance = self.mean(confidence.mean()), self.variance(confidence.var())
+        aligned = F.normalize(probs / self.class_probs(all_probs.mean(dim=0)), p=1).amax(dim=1)
+        weight = torch.exp(-(aligned - mean).clamp(max=0).square() / (2 * variance / 4))
+        return PseudoLabels(probs.argmax(dim=1), weight.nan_to_num(0.0))

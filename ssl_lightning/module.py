@@ -1,0 +1,286 @@
+"""The training step that every method shares."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Literal, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from ssl_lightning import distributed, hardware, optimization
+from ssl_lightning.batch import Batch, Outputs, PseudoLabels, Views
+from ssl_lightning.errors import UsageError, require
+from ssl_lightning.model import Model
+from ssl_lightning.selection.bayesian import BayesianHead
+from ssl_lightning.selection.margin import margin_penalty
+from ssl_lightning.step import Step
+
+STEPS_WORTH_COMPILING = 5_000
+
+
+class Proposer(Protocol):
+    """Gives a batch its pseudo-labels, in the method's place."""
+
+    def propose(self, step: Step) -> PseudoLabels: ...
+
+    def class_thresholds(self) -> Tensor | None: ...
+
+
+class Refiner(Protocol):
+    """Changes the proposed pseudo-labels. Refiners run by rising ``order``."""
+
+    order: int
+
+    def refine(self, module: "SSLModule", step: Step, pseudo: PseudoLabels) -> PseudoLabels: ...
+
+
+class SSLModule(Model):
+    """Minimises ``L_s + unlabeled_weight * L_u + regularisers``.
+
+    A method overrides what its paper changes: :meth:`propose`, :meth:`unlabeled_loss`,
+    :meth:`regularise`. Settings left at None are chosen to suit the encoder and the data.
+
+    Args:
+        encoder: ``wrn-28-2`` and the like, a timm or transformers name, a local folder, or an ``nn.Module``.
+        freeze: Encode each row once and train only the head. On by default for a pretrained encoder on own data.
+        image_size: The side of the square that the encoder sees.
+        optimizer: Nesterov SGD or AdamW.
+        lr: The peak learning rate.
+        weight_decay: Biases and norms get none.
+        layer_decay: Each block of the encoder learns this much slower than the one above it.
+        head_lr_factor: The head learns this much faster than the encoder's top block.
+        warmup: The share of the steps over which the learning rate rises.
+        momentum: Of the weight average and of running statistics.
+        unlabeled_weight: The weight of the unlabeled loss.
+        margin_weight: The weight of margin regularisation; its paper uses 0.1.
+        bam: Select pseudo-labels with a Bayesian last layer.
+        mixed_precision: Run the encoder in bfloat16 where the hardware has it.
+        skip_rejected: On a CPU, leave rejected rows out of the pass with gradients.
+        compile_step: Use ``torch.compile``. On by default for long image runs on CUDA.
+    """
+
+    gradient_views: tuple[str, ...] = ("strong",)
+    tasks: ClassVar[tuple[str, ...]] = ("classification",)
+    has_pseudo_labels: ClassVar[bool] = True
+    ignores_rejected_rows: ClassVar[bool] = True  # no loss reads the outputs of a row of weight 0
+    skipped_steps: Tensor
+    last_skipped_step: Tensor
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if {"unlabeled_loss", "regularise"} & set(vars(cls)) and "ignores_rejected_rows" not in vars(cls):
+            cls.ignores_rejected_rows = False  # a new loss has to say so itself
+
+    def __init__(
+        self,
+        encoder: nn.Module | str | None = None,
+        freeze: bool | None = None,
+        image_size: int | None = None,
+        optimizer: Literal["sgd", "adamw"] | None = None,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        layer_decay: float | None = None,
+        head_lr_factor: float | None = None,
+        warmup: float | None = None,
+        momentum: float | None = None,
+        unlabeled_weight: float = 1.0,
+        margin_weight: float = 0.0,
+        bam: bool = False,
+        mixed_precision: bool = True,
+        skip_rejected: bool = True,
+        compile_step: bool | None = None,
+    ) -> None:
+        super().__init__(encoder, freeze, image_size, momentum, mixed_precision)
+        self.save_hyperparameters(ignore=["encoder"] if isinstance(encoder, nn.Module) else [])
+        require(lr is None or lr > 0, "lr", lr, "above 0")
+        require(momentum is None or 0 <= momentum < 1, "momentum", momentum, "at least 0 and below 1")
+        require(warmup is None or 0 <= warmup < 1, "warmup", warmup, "a share of the steps, below 1")
+        require(image_size is None or image_size >= 8, "image_size", image_size, "at least 8")
+        self.unlabeled_weight, self.margin_weight, self.bam = unlabeled_weight, margin_weight, bam
+        self.skip_rejected, self.compile_step = skip_rejected, compile_step
+        self.proposer: Proposer | None = None
+        self.refiners: dict[int, Refiner] = {}
+        self.needs_held_out = False  # a method or a plug-in sets this to get the cal and th splits
+        self.register_buffer("skipped_steps", torch.zeros(()))
+        self.register_buffer("last_skipped_step", torch.zeros(()))
+
+    def propose(self, step: Step) -> PseudoLabels:
+        """The batch's pseudo-labels, usually from ``step["weak"]``."""
+        raise NotImplementedError
+
+    def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
+        """``L_u``: a mean over all unlabeled rows, rejected ones included."""
+        return (pseudo.weight * self.task.loss(step["strong"].logits, pseudo.target)).mean()
+
+    def regularise(self, step: Step, pseudo: PseudoLabels) -> Tensor | float:
+        return 0.0
+
+    def class_thresholds(self) -> Tensor | None:
+        """The ``(C,)`` scores that pseudo-labels need at present, for the report."""
+        return None
+
+    def observe_pool(self, probs: Tensor, histogram: Tensor) -> None:
+        """A proposer reports its pass over the pool: the mean softmax, and each predicted class's share."""
+
+    def make_view(self, name: str, batch: Batch) -> Tensor:
+        """The inputs behind ``step[name]``. Any name but "strong" is a fresh draw of the weak view."""
+        if name != "strong":
+            return self._weak(batch.unlabeled)
+        return self._strong(batch.unlabeled if batch.paraphrases is None else batch.paraphrases)
+
+    def build_head(self, num_features: int, num_outputs: int) -> nn.Module:
+        if self.bam:
+            return BayesianHead(num_features, num_outputs, self.momentum)
+        return super().build_head(num_features, num_outputs)
+
+    @property
+    def progress(self) -> float:
+        """The share of the steps that are done."""
+        return self.global_step / self.steps
+
+    @property
+    def ramp(self) -> float:
+        """The older methods' weight on their unlabeled loss: it reaches 1 after 40% of the steps."""
+        return min(1.0, self.progress / 0.4)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        hardware.reseed(self.device, self.data.seed, batch.number, self.global_rank)
+        if self._encode is not None:
+            torch.compiler.cudagraph_mark_step_begin()
+        with torch.autocast(self.device.type, enabled=False):  # only the encoder runs in 16 bits
+            views = self.gradient_views if len(batch.rows) else ()
+            step = Step(batch, self._labeled(batch.labeled), views, self.make_view, self._learn, self._look)
+            pseudo = self._pseudo_labels(step) if views else None
+            step.learn(pseudo.weight if pseudo and self._skips_rejected else None)
+            losses = {"labeled_loss": self.task.loss(step["labeled"].logits, batch.targets).mean()}
+            loss = losses["labeled_loss"]
+            if pseudo is not None:
+                losses["unlabeled_loss"] = self.unlabeled_loss(step, pseudo)
+                loss = loss + self.unlabeled_weight * losses["unlabeled_loss"] + self.regularise(step, pseudo)
+                if self.margin_weight:
+                    loss = loss + self.margin_weight * margin_penalty(step[views[0]].logits, pseudo)
+            if isinstance(self.network.head, BayesianHead):
+                loss = loss + self.network.head.divergence() / (self.spec.labeled_size + self.spec.pool_size)
+        if self.logs_this_batch(batch):
+            quality = self.task.row_quality(self.task.predict(step["labeled"].logits), batch.targets).mean()
+            self._log_batch({"loss": loss, f"train_{self.task.monitor}": quality, **losses}, batch, pseudo)
+        return {"loss": loss, "step": step, "pseudo": pseudo}
+
+    @torch.no_grad()
+    def _pseudo_labels(self, step: Step) -> PseudoLabels:
+        pseudo = (self.proposer or self).propose(step)
+        if isinstance(self.network.head, BayesianHead):  # the method has updated its statistics
+            pseudo = self.network.head.propose(step["weak"].features, self.progress)
+        for order in sorted(self.refiners):
+            pseudo = self.refiners[order].refine(self, step, pseudo)
+        return pseudo
+
+    def _learn(self, inputs: Tensor) -> Outputs:
+        return self.network(inputs, self._encode)
+
+    def _look(self, view: str, inputs: Tensor) -> Outputs:
+        return self.look(inputs, self.average.network) if view == "teacher" else self.look(inputs, None, self._encode)
+
+    def logs_this_batch(self, batch: Batch) -> bool:
+        """Only the last batch of every ``log_every_n_steps``-th step is logged, since logging is slow."""
+        done, unfinished = divmod(batch.number + 1, self.trainer.accumulate_grad_batches)
+        return not unfinished and (done % (self.trainer.log_every_n_steps or self.steps) == 0 or done == self.steps)
+
+    @torch.no_grad()
+    def _log_batch(self, values: dict[str, Tensor], batch: Batch, pseudo: PseudoLabels | None) -> None:
+        if pseudo is not None and self.has_pseudo_labels:
+            # The pool's true labels, where a benchmark has them, come this far and no further.
+            truth = self.data.targets[self.data.splits["unlabeled"][batch.rows.cpu()]].to(self.device)
+            judged = pseudo.weight * self.task.is_known(truth)
+            quality = self.task.row_quality(pseudo.target, truth).nan_to_num(0.0)
+            values |= {"coverage": pseudo.weight.mean(), "judged": judged.mean(), "sum": (judged * quality).mean()}
+        logged = dict(zip(values, distributed.mean_over_ranks(torch.stack([*values.values()])).tolist(), strict=True))
+        if "judged" in logged:
+            logged[f"pseudo_label_{self.task.monitor}"] = logged.pop("sum") / (logged.pop("judged") or torch.nan)
+        self.log_dict(logged | {"lr": self.trainer.optimizers[0].param_groups[-1]["lr"]}, batch_size=1)
+
+    def setup(self, stage: str) -> None:
+        data, device = self.data, self.trainer.strategy.root_device
+        self._check_settings()
+        if device.type == "cpu":
+            hardware.reuse_freed_memory()
+        self.load_backbone(data, device, self.trainer.precision)
+        self.bind(data, device, self.needs_held_out)
+        kind = "features" if self.freeze_encoder else self.backbone.kind
+        if stage == "fit" and self.trainer.max_steps < 0:
+            if self.trainer.max_epochs not in (None, -1, 1000):  # Lightning fills in 1000
+                raise UsageError("Semi-supervised training has no epochs. Set max_steps instead of max_epochs.")
+            self.trainer.fit_loop.epoch_loop.max_steps = optimization.default_steps(kind, data.spec)
+        if stage == "fit" and not len(data.splits["val"]):
+            self.trainer.limit_val_batches = 0
+        if not self.is_built:
+            self.build_from(data, max(1, self.trainer.max_steps))
+        elif stage == "fit":
+            self.steps = self.trainer.max_steps
+        defaults = optimization.DEFAULTS[kind]
+        chosen = {name: value for name in vars(defaults) if (value := self.hparams.get(name)) is not None}
+        self.optimization = replace(defaults, **chosen)
+
+    def _check_settings(self) -> None:
+        name, task = type(self).__name__, "regression" if self.data.is_regression else "classification"
+        if task not in self.tasks:
+            raise UsageError(f"{name} is not defined for {task}. Use PseudoLabel, MeanTeacher, PiModel or CRMatch.")
+        if self.bam or self.margin_weight:
+            self.require_pseudo_labels("BaM" if self.bam else "Margin regularisation")
+        if self.bam and self.proposer:
+            raise UsageError("BaM and PabLO would both choose the pseudo-labels. Leave one of them out.")
+
+    def require_pseudo_labels(self, user: str, of_classes: bool = True) -> None:
+        """Refuse an option or a plug-in that would have nothing to work on."""
+        if not self.has_pseudo_labels:
+            raise UsageError(f"{user} works on pseudo-labels, and {type(self).__name__} has none. Try FreeMatch.")
+        if of_classes and self.data.is_regression:
+            raise UsageError(f"{user} works on classes, so it has no meaning for regression. Leave it out.")
+
+    def configure_optimizers(self) -> Any:
+        # Lightning refuses to clip for a fused optimiser under its own mixed precision.
+        fused = not (self.trainer.gradient_clip_val and self.trainer.precision != "32-true")
+        optimizer = optimization.build_optimizer(self.parameters(), self.network.encoder, self.optimization, fused)
+        factor = partial(optimization.lr_factor, steps=self.steps, warmup=self.optimization.warmup)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_train_start(self) -> None:
+        self.train()
+        self.average.follow(self.network)
+        trains_encoder, views = not self.freeze_encoder, self.data.views
+        self._skips_rejected = (
+            self.skip_rejected and self.ignores_rejected_rows and trains_encoder and self.device.type == "cpu"
+        )
+        self._use_views(views)
+        self._encode: Callable[[Tensor], Tensor] | None = None
+        compiles = self.compile_step
+        if compiles is None:
+            long_image_run = trains_encoder and self.spec.modality == "image" and self.steps >= STEPS_WORTH_COMPILING
+            compiles = long_image_run and self.device.type == "cuda" and bool(importlib.util.find_spec("triton"))
+        if compiles:
+            self._skips_rejected = False  # each new shape would compile again
+            # CUDA graphs reuse their gradient memory, which accumulation needs to keep.
+            mode = "reduce-overhead" if self.trainer.accumulate_grad_batches == 1 else None
+            self._encode = torch.compile(self.network.encoder.forward, mode=mode, dynamic=False)
+            if self.device.type == "cuda":
+                self._use_views(views, partial(torch.compile, mode=mode, dynamic=False))
+
+    def _use_views(self, views: Views, wrap: Callable[[Callable], Callable] = lambda function: function) -> None:
+        self._labeled, self._weak, self._strong = map(wrap, (views.labeled, views.weak, views.strong))
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        skipped = optimization.skip_step_if_not_finite(optimizer)
+        self.skipped_steps += skipped
+        self.last_skipped_step.masked_fill_(skipped, self.global_step + 1)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        self.average.update(self.global_step)
+        if self.global_step + 1 >= self.steps:
+            self.trainer.should_stop = True  # which makes Lightning validate the last step
+
+    def teardown(self, stage: str) -> None:
+        self.proposer, self.refiners = None, {}

@@ -1,0 +1,64 @@
+"""The network that is trained, and the moving average of it that is evaluated."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ssl_lightning.batch import Outputs
+from ssl_lightning.encoders import Encoder
+
+
+class Network(nn.Module):
+    """An encoder, which may run in 16 bits, under a float32 head."""
+
+    def __init__(self, encoder: Encoder, head: nn.Module) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+
+    def forward(self, inputs: Tensor, encode: Callable[[Tensor], Tensor] | None = None) -> Outputs:
+        """``encode`` stands in for the encoder; it is its compiled form."""
+        # The copy frees the features from a CUDA graph's memory, which its next replay overwrites.
+        features = self.encoder(inputs) if encode is None else encode(inputs).clone()
+        return Outputs(features, self.head(features))
+
+    def statistics(self) -> list[Tensor]:
+        """The running statistics of the normalisation layers."""
+        return [buffer for name, buffer in self.named_buffers() if name.endswith(("running_mean", "running_var"))]
+
+
+class WeightAverage(nn.Module):
+    """Exponential moving average of a network's weights and batch-norm statistics.
+
+    The decay warms up as ``(1 + step) / (10 + step)``, so the random start is soon forgotten.
+    """
+
+    def __init__(self, network: Network, decay: float) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        self.decay = decay
+        self._tensors: list[list[Tensor]] = []
+
+    def train(self, mode: bool = True) -> "WeightAverage":
+        return self  # the average is only ever evaluated
+
+    def follow(self, source: Network) -> None:
+        """List the tensors once, on their final device; walking the modules costs a GPU step."""
+        networks = self.network, source
+        self._tensors = [[*net.parameters()] for net in networks] + [net.statistics() for net in networks]
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        weights, new_weights, statistics, new_statistics = self._tensors
+        if statistics:
+            _repair(new_statistics, statistics)
+        decay = min(self.decay, (1 + step) / (10 + step))
+        torch._foreach_lerp_(weights + statistics, new_weights + new_statistics, 1 - decay)
+
+
+def _repair(vectors: list[Tensor], fallbacks: list[Tensor]) -> None:
+    """Replace the non-finite entries that one bad batch leaves in batch-norm statistics."""
+    flat = torch.cat(vectors)
+    repaired = torch.where(flat.isfinite(), flat, torch.cat(fallbacks))
+    torch._foreach_copy_(vectors, repaired.split([len(vector) for vector in vectors]))

@@ -1,0 +1,111 @@
+"""Confidence functions ``g``: a score for "the model's prediction on this row is right"."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ssl_lightning.batch import Outputs
+
+
+def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    """``log(p / (1 - p))`` of ``labels``: the softmax's ranking, without its ties at 1."""
+    others = logits.scatter(1, labels[:, None], -torch.inf)
+    return logits.gather(1, labels[:, None])[:, 0] - others.logsumexp(dim=1)
+
+
+def pablo_objective(scores: Tensor, thresholds: Tensor, wrong: Tensor, alpha: float, penalty: float) -> Tensor:
+    """The paper's P1: ``-coverage + penalty * error`` of the softly accepted rows."""
+    accepted = torch.sigmoid(alpha * (scores - thresholds))
+    return -accepted.mean() + penalty * (accepted * wrong).sum() / accepted.sum().clamp(min=1e-12)
+
+
+class SoftmaxConfidence(nn.Module):
+    """The model's own confidence. It has nothing to fit."""
+
+    def __init__(self, num_features: int, num_classes: int) -> None:
+        super().__init__()
+
+    def forward(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        """Each row's label and its score."""
+        labels = outputs.logits.argmax(dim=1)
+        return labels, log_odds(outputs.logits, labels)
+
+    def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:
+        """Learn from the ``cal`` rows. Only the paper's ``g`` counts epochs."""
+
+
+class PaperConfidence(SoftmaxConfidence):
+    """PabLO's ``g`` with its authors' settings: a two-layer network fitted to P1 by SGD."""
+
+    ALPHA, PENALTY = 0.1, 100.0
+
+    def __init__(self, num_features: int, num_classes: int) -> None:
+        super().__init__(num_features, num_classes)
+        width = num_features + num_classes
+        self.layers = nn.Sequential(nn.Linear(width, 2 * width), nn.Tanh(), nn.Linear(2 * width, num_classes))
+        self.thresholds = nn.Parameter(torch.zeros(num_classes))  # fitted with g, then discarded
+
+    def forward(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        labels = outputs.logits.argmax(dim=1)
+        scores = self.layers(torch.cat([outputs.logits, outputs.features], dim=1)).softmax(dim=1)
+        return labels, scores.gather(1, labels[:, None])[:, 0]
+
+    @torch.enable_grad()
+    def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:
+        optimizer = torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9, weight_decay=0.01)
+        for _ in range(epochs):
+            for rows in torch.randperm(len(targets), device=targets.device).split(64):
+                labels, scores = self(Outputs(cal.features[rows], cal.logits[rows]))
+                wrong = labels != targets[rows]
+                optimizer.zero_grad()
+                pablo_objective(scores, self.thresholds[labels], wrong, self.ALPHA, self.PENALTY).backward()
+                optimizer.step()
+
+
+class CorrectedConfidence(SoftmaxConfidence):
+    """The logits, rescaled, plus a linear correction from the features, fitted by cross-entropy.
+
+    It starts as the softmax, so few ``cal`` rows a class cannot make it much worse than that.
+    """
+
+    STEPS, LR, RIDGE = 40, 0.1, 2.0
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, num_features: int, num_classes: int) -> None:
+        super().__init__(num_features, num_classes)
+        self.log_sharpness = nn.Parameter(torch.zeros(()))
+        self.weight = nn.Parameter(torch.zeros(num_classes, num_features))
+        self.bias = nn.Parameter(torch.zeros(num_classes))
+        self.register_buffer("mean", torch.zeros(num_features))
+        self.register_buffer("scale", torch.ones(()))
+
+    def correct(self, outputs: Outputs) -> Tensor:
+        correction = F.linear((outputs.features - self.mean) / self.scale, self.weight, self.bias)
+        return outputs.logits * self.log_sharpness.exp() + correction
+
+    def forward(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        return super().forward(Outputs(outputs.features, self.correct(outputs)))
+
+    @torch.enable_grad()
+    def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:
+        self.mean.copy_(cal.features.mean(dim=0))
+        self.scale.copy_((cal.features - self.mean).norm(dim=1).mean().clamp(min=1e-6) / 4)
+        optimizer = torch.optim.Adam(self.parameters(), lr=self.LR, fused=True)
+        for _ in range(self.STEPS):
+            ridge = self.RIDGE * (self.weight.square().sum() + self.bias.square().sum()) / len(targets)
+            optimizer.zero_grad()
+            (F.cross_entropy(self.correct(cal), targets) + ridge).backward()
+            optimizer.step()
+
+
+CONFIDENCE_FUNCTIONS = {"corrected": CorrectedConfidence, "paper": PaperConfidence, "softmax": SoftmaxConfidence}
+
+
+def ranking_quality(scores: Tensor, right: Tensor) -> float:
+    """The AUROC of ``scores`` for "this label is right"; a half if all are right or all wrong."""
+    wrong_scores, right_scores = scores[~right].sort().values, scores[right]
+    if not len(wrong_scores) or not len(right_scores):
+        return 0.5
+    below = torch.searchsorted(wrong_scores, right_scores) + torch.searchsorted(wrong_scores, right_scores, right=True)
+    return float(below.double().mean()) / (2 * len(wrong_scores))

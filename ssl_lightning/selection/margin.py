@@ -1,0 +1,15 @@
+"""Margin regularisation (Mishra et al., 2024)."""
+
+from torch import Tensor
+
+from ssl_lightning.batch import PseudoLabels
+
+MARGIN = 10.0
+
+
+def margin_penalty(strong_logits: Tensor, pseudo: PseudoLabels) -> Tensor:
+    """``mean(max(0, max logit - logit_k - 10))`` over kept rows whose two views agree."""
+    top, predicted = strong_logits.max(dim=1)
+    counted = (pseudo.weight > 0) & (predicted == pseudo.target)
+    excess = (top[:, None] - strong_logits - MARGIN).relu().mean(dim=1)
+    return (excess * counted).sum() / counted.sum().clamp(min=1)
