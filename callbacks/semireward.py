@@ -46,7 +46,9 @@ class SemiReward(Plugin):
         self.rewarder = Rewarder(module.num_features, label_size).to(module.device)
         self.generator = Generator(module.num_features, label_size).to(module.device)
         networks: dict[str, nn.Module] = {"rewarder": self.rewarder, "generator": self.generator}
-        adams = {f"{name}_adam": torch.optim.Adam(net.parameters(), self.lr, fused=True) for name, net in networks.items()}
+        adams = {
+            f"{name}_adam": torch.optim.Adam(net.parameters(), self.lr, fused=True) for name, net in networks.items()
+        }
         return networks | adams
 
     def label_vectors(self, targets: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import LightningModule
@@ -26,6 +26,7 @@ NORMALISER_ROWS = 20_000
 class Model(LightningModule):
     """One network and its moving average, behind an optional frozen encoder."""
 
+    whitens_features: ClassVar[bool] = False  # helps to find neighbours, and harms a head that has only labels
     spec: DataSpec
     task: Task
     network: Network
@@ -69,11 +70,7 @@ class Model(LightningModule):
         return min(0.999, max(0.5, 1 - 25 / self.steps)) if self._momentum is None else self._momentum
 
     def build_head(self, num_features: int, num_outputs: int) -> nn.Module:
-        head = nn.Linear(num_features, num_outputs)
-        if self.freeze_encoder:  # few labels would never train a random start away
-            nn.init.zeros_(head.weight)
-            nn.init.zeros_(head.bias)
-        return head
+        return nn.Linear(num_features, num_outputs)
 
     def build_state(self) -> None:
         """Create a method's statistics and extra layers. ``spec``, ``task`` and ``num_features`` are set."""
@@ -119,11 +116,23 @@ class Model(LightningModule):
             self._build(data.spec, steps, count_features(self.backbone, data.inputs(data.splits["labeled"][:2]).cpu()))
             return
         self._build(data.spec, steps, data.spec.row_shape[0])
+        self._start_on_features(data)
+        self.average.network.load_state_dict(self.network.state_dict())
+
+    @torch.no_grad()
+    def _start_on_features(self, data: TrainingData) -> None:
+        """Fit the normaliser, and start the head at the class means: few labels never undo a random start."""
+        normaliser, head = self.network.encoder, self.network.head
+        assert isinstance(normaliser, FeatureNormaliser)
         rows = torch.cat([data.splits["labeled"], data.splits["unlabeled"]]).unique()
-        normaliser = FeatureNormaliser(self.spec.row_shape[0], self.task.num_outputs)
-        normaliser.fit(data.inputs(rows[torch.randperm(len(rows))[:NORMALISER_ROWS]]).cpu())
-        for network in (self.network, self.average.network):
-            network.encoder.load_state_dict(normaliser.state_dict())
+        sample = data.inputs(rows[torch.randperm(len(rows))[:NORMALISER_ROWS]]).cpu()
+        normaliser.fit(sample, self.whitens_features and self.spec.pool_size > 0)
+        if isinstance(head, nn.Linear):
+            sums = torch.zeros_like(head.weight)
+            for chunk in data.splits["labeled"].split(NORMALISER_ROWS) if self.spec.classes else ():
+                sums.index_add_(0, data.targets[chunk], normaliser(data.inputs(chunk).cpu()))
+            head.weight.copy_(nn.functional.normalize(sums))
+            head.bias.zero_()
 
     def _build(self, spec: DataSpec, steps: int, num_features: int) -> None:
         """``num_features`` is ignored for a frozen encoder, whose features are the stored rows."""

@@ -110,6 +110,9 @@ class SSLModule(Model):
         """The batch's pseudo-labels, usually from ``step["weak"]``."""
         raise NotImplementedError
 
+    def labeled_loss(self, step: Step) -> Tensor:
+        return self.task.loss(step["labeled"].logits, step.batch.targets).mean()
+
     def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
         """``L_u``: a mean over all unlabeled rows, rejected ones included."""
         return (pseudo.weight * self.task.loss(step["strong"].logits, pseudo.target)).mean()
@@ -154,7 +157,7 @@ class SSLModule(Model):
             step = Step(batch, self._labeled(batch.labeled), views, self.make_view, self._learn, self._look)
             pseudo = self._pseudo_labels(step) if views else None
             step.learn(pseudo.weight if pseudo and self._skips_rejected else None)
-            losses = {"labeled_loss": self.task.loss(step["labeled"].logits, batch.targets).mean()}
+            losses = {"labeled_loss": self.labeled_loss(step)}
             loss = losses["labeled_loss"]
             if pseudo is not None:
                 losses["unlabeled_loss"] = self.unlabeled_loss(step, pseudo)
@@ -219,7 +222,7 @@ class SSLModule(Model):
             self.build_from(data, max(1, self.trainer.max_steps))
         elif stage == "fit":
             self.steps = self.trainer.max_steps
-        defaults = optimization.DEFAULTS[kind]
+        defaults = optimization.default_settings(kind, self.task.num_outputs)
         chosen = {name: value for name in vars(defaults) if (value := self.hparams.get(name)) is not None}
         self.optimization = replace(defaults, **chosen)
 
@@ -272,13 +275,13 @@ class SSLModule(Model):
         self._labeled, self._weak, self._strong = map(wrap, (views.labeled, views.weak, views.strong))
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        skipped = optimization.skip_step_if_not_finite(optimizer)
-        self.skipped_steps += skipped
-        self.last_skipped_step.masked_fill_(skipped, self.global_step + 1)
+        self._skipped = optimization.skip_step_if_not_finite(optimizer)
+        self.skipped_steps += self._skipped
+        self.last_skipped_step.masked_fill_(self._skipped, self.global_step + 1)
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        self.average.update(self.global_step)
+        self.average.update(self.global_step, self._skipped)
         if self.global_step + 1 >= self.steps:
             self.trainer.should_stop = True  # which makes Lightning validate the last step
 

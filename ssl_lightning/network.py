@@ -47,18 +47,15 @@ class WeightAverage(nn.Module):
         """List the tensors once, on their final device; walking the modules costs a GPU step."""
         networks = self.network, source
         self._tensors = [[*net.parameters()] for net in networks] + [net.statistics() for net in networks]
+        self._good_statistics = torch.cat(source.statistics()) if source.statistics() else None
 
     @torch.no_grad()
-    def update(self, step: int) -> None:
+    def update(self, step: int, skipped: Tensor) -> None:
+        """Follow the source. After a ``skipped`` step, its batch-norm statistics are put back first."""
         weights, new_weights, statistics, new_statistics = self._tensors
-        if statistics:
-            _repair(new_statistics, statistics)
+        if self._good_statistics is not None:
+            flat = torch.cat(new_statistics)
+            self._good_statistics = torch.where(flat.isfinite().all() & ~skipped, flat, self._good_statistics)
+            torch._foreach_copy_(new_statistics, self._good_statistics.split([*map(len, new_statistics)]))
         decay = min(self.decay, (1 + step) / (10 + step))
         torch._foreach_lerp_(weights + statistics, new_weights + new_statistics, 1 - decay)
-
-
-def _repair(vectors: list[Tensor], fallbacks: list[Tensor]) -> None:
-    """Replace the non-finite entries that one bad batch leaves in batch-norm statistics."""
-    flat = torch.cat(vectors)
-    repaired = torch.where(flat.isfinite(), flat, torch.cat(fallbacks))
-    torch._foreach_copy_(vectors, repaired.split([len(vector) for vector in vectors]))

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -32,6 +32,12 @@ DEFAULTS = {
     "text": Optimization("adamw", 1e-4, 5e-4, layer_decay=0.65, head_lr_factor=50, warmup=0.1),
     "audio": Optimization("adamw", 1e-4, 2e-5, layer_decay=0.85, head_lr_factor=50, warmup=0.1),
 }
+
+
+def default_settings(kind: str, num_outputs: int) -> Optimization:
+    settings = DEFAULTS[kind]
+    # Adam overfits the classes that are seldom in a batch.
+    return replace(settings, lr=settings.lr * min(1, 100 / num_outputs)) if kind == "features" else settings
 
 
 def default_steps(kind: str, spec: DataSpec) -> int:

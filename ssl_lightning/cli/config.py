@@ -38,7 +38,7 @@ def default_method(config: Namespace) -> str:
     """The method for a command line that names none."""
     data = resolve_name(config.data.class_path)
     if data.is_regression or config.data.get("init_args.task") == "regression":
-        return "MeanTeacher"
+        return "PseudoLabel"
     frozen, encoder = config.model.init_args.freeze, config.model.init_args.encoder
     if frozen is None:
         is_pretrained = encoder is None or (isinstance(encoder, str) and not FROM_SCRATCH.fullmatch(encoder))

@@ -4,6 +4,7 @@ Audio models cannot all ignore padding, so none is shown any. Each clip is fille
 to a whole number of quarter seconds, and shares a pass only with clips of that same length.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ WINDOW_SECONDS = 30  # Whisper's limit; a longer clip gets the mean over its win
 
 
 class AudioEncoder(Encoder):
-    """The mean and the deviation over time of a model that takes waveforms, such as HuBERT."""
+    """Means over time of three upper layers of a model that takes waveforms, such as HuBERT."""
 
     kind, pretrained = "audio", True
 
@@ -26,15 +27,16 @@ class AudioEncoder(Encoder):
         self.model, self.extractor = model, extractor
         self.block, self.window = extractor.sampling_rate // 4, WINDOW_SECONDS * extractor.sampling_rate
 
-    def frames(self, clips: Tensor) -> Tensor:
-        """``(B, frames, D)`` outputs for clips of one length, within one window."""
+    def layers(self, clips: Tensor) -> Sequence[Tensor]:
+        """The ``(B, frames, D)`` input and outputs of all blocks, for clips of one length within one window."""
         if self.extractor.do_normalize:
             clips = F.layer_norm(clips, clips.shape[1:], eps=1e-7)
-        return self.model(clips).last_hidden_state
+        return self.model(clips, output_hidden_states=True).hidden_states
 
     def encode(self, inputs: Tensor) -> Tensor:
-        frames = self.frames(inputs).float()
-        return torch.cat([frames.mean(dim=1), (frames.var(dim=1) + 1e-6).sqrt()], dim=1)
+        layers = self.layers(inputs)
+        chosen = (layers[round((len(layers) - 1) * quarter / 4)] for quarter in (2, 3, 4))
+        return torch.cat([F.layer_norm(hidden.float(), hidden.shape[2:]).mean(dim=1) for hidden in chosen], dim=1)
 
     def encode_batch(self, inputs: Tensor) -> Tensor:
         lengths = ((~inputs.isnan()).sum(dim=1) + self.block - 1) // self.block * self.block
@@ -52,10 +54,10 @@ class AudioEncoder(Encoder):
 class SpectrogramEncoder(AudioEncoder):
     """A model whose own feature extractor makes its input, such as AST."""
 
-    def frames(self, clips: Tensor) -> Tensor:
+    def layers(self, clips: Tensor) -> Sequence[Tensor]:
         rate = self.preprocessing.sample_rate
         inputs = self.extractor([*clips.cpu().numpy()], sampling_rate=rate, return_tensors="pt")
-        return self.model(**inputs.to(clips.device)).last_hidden_state
+        return self.model(**inputs.to(clips.device), output_hidden_states=True).hidden_states
 
 
 class WhisperEncoder(AudioEncoder):
@@ -75,10 +77,10 @@ class WhisperEncoder(AudioEncoder):
             mel = (self.mel_filters @ (spectrum.real.square() + spectrum.imag.square())).clamp(min=1e-10).log10()
         return (mel.maximum(mel.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
-    def frames(self, clips: Tensor) -> Tensor:
+    def layers(self, clips: Tensor) -> Sequence[Tensor]:
         model: Any = self.model
         hidden = F.gelu(model.conv2(F.gelu(model.conv1(self.log_mel(clips))))).transpose(1, 2)
-        hidden = hidden + model.embed_positions.weight[: hidden.shape[1]]
+        layers = [hidden + model.embed_positions.weight[: hidden.shape[1]]]
         for layer in model.layers:
-            hidden = layer(hidden, None)
-        return model.layer_norm(hidden)
+            layers.append(layer(layers[-1], None))
+        return layers

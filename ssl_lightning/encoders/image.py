@@ -85,7 +85,11 @@ class TransformersImageEncoder(ImageEncoder):
             model.pooler = None  # classification checkpoints leave its weights random
 
     def encode(self, inputs: Tensor) -> Tensor:
-        hidden = self.model(pixel_values=self.normalise(inputs), **self.options).last_hidden_state
-        if hidden.ndim == 4:
-            return hidden.mean(dim=(2, 3))
-        return torch.cat([hidden[:, 0], hidden[:, 1:].mean(dim=1)], dim=1)
+        outputs = self.model(pixel_values=self.normalise(inputs), output_hidden_states=True, **self.options)
+        if outputs.last_hidden_state.ndim == 4:
+            return outputs.last_hidden_state.mean(dim=(2, 3))
+        # The class token knows objects; the patches of earlier blocks know textures.
+        layers, blocks = outputs.hidden_states, len(outputs.hidden_states) - 1
+        norm = getattr(self.model, "layernorm", None) or (lambda hidden: F.layer_norm(hidden, hidden.shape[2:]))
+        tokens = [norm(layers[round(blocks * third / 3)]) for third in (1, 2, 3)]
+        return torch.cat([*(hidden[:, 1:].mean(dim=1) for hidden in tokens), tokens[-1][:, 0]], dim=1)

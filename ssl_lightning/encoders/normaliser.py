@@ -11,7 +11,7 @@ LENGTH = 10.0  # lets a linear head reach confident predictions in a few hundred
 
 
 class FeatureNormaliser(Encoder):
-    """Centres features, keeps their principal axes, damps the largest of those, and fixes their length."""
+    """Centres features, keeps their principal axes, optionally damps the largest, and fixes their length."""
 
     kind = "features"
     mean: Tensor
@@ -23,13 +23,13 @@ class FeatureNormaliser(Encoder):
         self.register_buffer("mean", torch.zeros(num_inputs))
         self.register_buffer("projection", torch.zeros(num_inputs, self.num_outputs))
 
-    def fit(self, features: Tensor) -> None:
+    def fit(self, features: Tensor, whiten: bool) -> None:
         self.mean.copy_(features.mean(dim=0))
         rank = min(self.num_outputs, len(features) - 1)
         _, sizes, axes = torch.svd_lowrank(F.normalize(features - self.mean), rank, niter=2)
         # Axes larger than the one that comes after the classes' own are whitened; smaller ones keep their ratios.
-        knee = sizes[min(self.num_classes if self.num_classes > 1 else rank, rank // 2)]
-        gains = (sizes.square() + knee.square() + 1e-8).rsqrt()
+        knee = sizes[min(self.num_classes, rank // 2)]
+        gains = (sizes.square() + knee.square() + 1e-8) ** (-0.5 if whiten else 0)
         # Adam and dropout act on single coordinates, so the result is turned off the principal axes.
         rotation = torch.linalg.qr(torch.randn(self.num_outputs, rank)).Q.T
         self.projection.copy_(axes * gains @ rotation)

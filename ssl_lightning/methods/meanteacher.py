@@ -12,6 +12,7 @@ class MeanTeacher(PiModel):
         unlabeled_weight: The weight of the squared error at the end of the ramp.
     """
 
+    gradient_views = ("student",)
     target_view = "teacher"
 
     def __init__(self, unlabeled_weight: float = 50.0, **kwargs: Any) -> None:

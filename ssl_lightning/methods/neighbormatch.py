@@ -1,7 +1,6 @@
 """NeighborMatch, this library's default on frozen features. docs/methods.md has its formulas."""
 
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,25 +9,28 @@ from ssl_lightning import distributed
 from ssl_lightning.batch import Batch, PseudoLabels
 from ssl_lightning.errors import UsageError
 from ssl_lightning.module import SSLModule
-from ssl_lightning.selection.neighbors import balance, neighbor_graph, smooth
+from ssl_lightning.selection.neighbors import NeighborGraph, balance, smooth
 from ssl_lightning.selection.state import PoolTable, class_counts
 from ssl_lightning.step import Step
 
 MAX_GRAPH_ROWS = 20_000  # of the pool, and as many labeled ones
 REFRESHES = 15
-MAX_ROW_WORTH, MAX_CLASS_WORTH = 0.5, 10.0  # in labeled rows, and in an average class's labels
+MAX_ROW_WORTH, MAX_CLASS_WORTH = 0.3, 10.0  # in labeled rows, and in an average class's labels
 
 
 class NeighborMatch(SSLModule):
     """Trains the head on its own predictions, after neighbouring rows have had their say."""
 
+    whitens_features = True
     class_scale: Tensor
+    shift: Tensor
 
     def build_state(self) -> None:
         if not self.freeze_encoder:
             raise UsageError("NeighborMatch works on a frozen encoder's features. To train the encoder, use FreeMatch.")
         self.labels, self.weights = PoolTable(self.spec.pool_size), PoolTable(self.spec.pool_size, 0.0)
         self.register_buffer("class_scale", torch.ones(self.task.num_outputs))
+        self.register_buffer("shift", torch.zeros(self.task.num_outputs))
 
     def on_fit_start(self) -> None:
         vars(self).pop("graph", None)
@@ -42,10 +44,10 @@ class NeighborMatch(SSLModule):
             self.data.draw_only(self.positions)
 
     @cached_property
-    def graph(self) -> tuple[Tensor, Tensor]:
+    def graph(self) -> tuple[NeighborGraph, Tensor]:
         """The graph over the labeled rows and then the pool rows, and the features of the latter."""
         features = self.infer(self.data, torch.cat(self.graph_rows)).features.contiguous()
-        return neighbor_graph(features), features[len(self.graph_rows[0]) :]
+        return NeighborGraph(features), features[len(self.graph_rows[0]) :]
 
     @torch.no_grad()
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -57,10 +59,11 @@ class NeighborMatch(SSLModule):
         label, weight = balance(smooth(probs, self.data.targets[labeled].to(self.device), graph))
         # However large the pool, and however skewed, no class drowns out the labels.
         classes, labels_used = self.task.num_outputs, self.spec.labeled_size
-        worth = (MAX_CLASS_WORTH * labels_used / classes / class_counts(label, classes, weight)).clamp(
-            max=MAX_ROW_WORTH
-        )
+        totals = class_counts(label, classes, weight)
+        worth = (MAX_CLASS_WORTH * labels_used / classes / totals).clamp(max=MAX_ROW_WORTH)
         self.class_scale.copy_(worth * len(label) / labels_used)
+        # The training logits carry the log of each class's total weight, so the head itself stays balanced.
+        self.shift.copy_((worth * totals / labels_used + 1 / classes).log())
         label = label.float()
         distributed.copy_from_first_rank([label, weight])
         self.labels.write(self.positions.to(self.device), label.long())
@@ -69,5 +72,9 @@ class NeighborMatch(SSLModule):
     def propose(self, step: Step) -> PseudoLabels:
         return PseudoLabels(self.labels(step.batch.rows).clamp(min=0), self.weights(step.batch.rows))
 
-    def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Any:
-        return super().unlabeled_loss(step, pseudo._replace(weight=pseudo.weight * self.class_scale[pseudo.target]))
+    def labeled_loss(self, step: Step) -> Tensor:
+        return self.task.loss(step["labeled"].logits + self.shift, step.batch.targets).mean()
+
+    def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
+        losses = self.task.loss(step["strong"].logits + self.shift, pseudo.target)
+        return (pseudo.weight * self.class_scale[pseudo.target] * losses).mean()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -18,7 +17,7 @@ class PiModel(SSLModule):
         unlabeled_weight: The weight of the squared error at the end of the ramp.
     """
 
-    gradient_views = ("student",)
+    gradient_views: tuple[str, ...] = ("student", "weak")
     target_view = "weak"
     tasks = ("classification", "regression")
     has_pseudo_labels = False
@@ -31,8 +30,9 @@ class PiModel(SSLModule):
         return super().make_view("strong" if name == "student" and self.freeze_encoder else name, batch)
 
     def propose(self, step: Step) -> PseudoLabels:
-        target = self.task.activate(step[self.target_view].logits)
-        return PseudoLabels(target, torch.ones(len(target), device=target.device))
+        target = self.task.predict(step[self.target_view].logits)
+        return PseudoLabels(target, target.new_ones(len(target)).float())
 
     def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
-        return self.ramp * F.mse_loss(self.task.activate(step["student"].logits), pseudo.target)
+        student, target = (self.task.activate(step[view].logits) for view in ("student", self.target_view))
+        return self.ramp * F.mse_loss(student, target)
