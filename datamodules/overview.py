@@ -15,7 +15,7 @@ SHOWN_CLASSES = 40
 
 
 def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
-    splits = {name: rows for name, rows in data.splits.items() if len(rows) or name == "unlabeled"}
+    splits = {name: rows.numpy() for name, rows in data.splits.items() if len(rows) or name == "unlabeled"}
     table = pd.DataFrame({name: [len(rows)] for name, rows in splits.items()}, index=["all"])
     notes = [*data.listing.notes]
     if data.classes is not None:
@@ -32,6 +32,12 @@ def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
             notes.append(f"No training row has the label {name_some(missing)}. Label a few, or it is never predicted.")
     if not len(splits["unlabeled"]):
         notes.append("There are no unlabeled rows, so training uses the labels alone.")
+    used = np.concatenate([*data.splits.values()])
+    if len(unused := np.setdiff1d(data.rows_of(), used)):
+        notes.append(
+            f"{len(unused):,} rows are in no split ({name_some([data.listing.ids[row] for row in unused[:5]])}, ...): "
+            "they are unlabeled val or test rows, or have a copy or a group on the other side of a split."
+        )
     limit = encoder.preprocessing.max_tokens
     if data.modality == "text" and any(len(text) > 4 * limit for text in data.listing.inputs):
         notes.append(f"The encoder reads only the first {limit} tokens of a long text.")

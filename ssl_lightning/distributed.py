@@ -43,6 +43,16 @@ def gather(share: Tensor, total: int | None = None) -> Tensor:
     return torch.cat([part[: size + (index < longer)] for index, part in enumerate(parts)])
 
 
+def average_in_any_order(_: object, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+    """A DDP hook that sums gradients in float64.
+
+    DDP regroups gradients after a process's first step, which changes the order of a sum over three or
+    more ranks. In float32 a resumed run would round differently.
+    """
+    summed = dist.all_reduce(bucket.buffer().double(), async_op=True).get_future()
+    return summed.then(lambda done: bucket.buffer().copy_(done.value()[0] / world_size()))
+
+
 @torch.no_grad()
 def copy_from_first_rank(tensors: Iterable[Tensor]) -> None:
     """Overwrite float ``tensors`` with rank 0's, in one call."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from ssl_lightning import distributed, hardware, optimization
 from ssl_lightning.batch import Batch, Outputs, PseudoLabels, Views
@@ -253,6 +254,9 @@ class SSLModule(Model):
     def on_train_start(self) -> None:
         self.train()
         self.average.follow(self.network)
+        wrapper = self.trainer.strategy.model
+        if isinstance(wrapper, DistributedDataParallel) and self.device.type == "cpu" and distributed.world_size() > 2:
+            wrapper.register_comm_hook(None, distributed.average_in_any_order)
         trains_encoder, views = not self.freeze_encoder, self.data.views
         self._skips_rejected = (
             self.skip_rejected and self.ignores_rejected_rows and trains_encoder and self.device.type == "cpu"

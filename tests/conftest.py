@@ -2,9 +2,11 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run side by side, on tiny tensors
+torch.set_num_threads(1)  # tests run side by side, on tiny tensors
+os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo" if Path("/sys/class/net/lo").exists() else "lo0"
 os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent / "support"), os.environ.get("PYTHONPATH", "")])
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -14,8 +16,6 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
     """Each test has its own cache, working folder and seed."""
-    import torch
-
     monkeypatch.setenv("SSL_LIGHTNING_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PL_GLOBAL_SEED", "0")
     monkeypatch.chdir(tmp_path)

@@ -28,7 +28,7 @@ def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell[1:]) else cell
 
 
-def write_csv(path: str | Path, frame: pd.DataFrame) -> None:
+def write_csv(path: str | Path, frame: pd.DataFrame, encoding: str = "utf-8") -> None:
     """Write ``frame`` without its index as UTF-8. The file appears whole or not at all."""
     path = Path(path)
     temporary = path.parent / f".{uuid.uuid4().hex}.tmp"
@@ -36,7 +36,7 @@ def write_csv(path: str | Path, frame: pd.DataFrame) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # With CRLF as the line end, cells that hold either character are quoted.
-        safe.to_csv(temporary, index=False, lineterminator="\r\n", errors="backslashreplace")
+        safe.to_csv(temporary, index=False, encoding=encoding, lineterminator="\r\n", errors="backslashreplace")
         temporary.replace(path)
     except OSError as error:
         raise UsageError(

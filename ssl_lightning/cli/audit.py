@@ -45,7 +45,7 @@ class Audit:
 
     def write(self, size: int) -> None:
         sheet = labeling_sheet(self.listing, self.pool[self.sample(size)])
-        save_table(self.path, sheet.assign(key=[f"{self.code}-{place}" for place in range(size)]))
+        save_table(self.path, sheet.assign(key=[f"{self.code}-{place}" for place in range(size)]), for_editing=True)
         write_json(self._record, {self.code: size})
 
     def read(self, path: str | Path) -> list[str]:

@@ -18,6 +18,14 @@ MAY_CHANGE = (
     *(f"trainer.enable_{name}" for name in ("progress_bar", "model_summary")),
     *("data.num_workers", "model.compile_step", "checkpoint_seconds", "out", "ckpt_path", "config", "recipe"),
 )
+PARSER_NOISE = (
+    "Does not validate",
+    "Subtypes:",
+    "Errors:",
+    "Given value",
+    "Expected a <class 'None",
+    "Expected a <class 'list",
+)
 
 
 def expand_recipe(arguments: list[str]) -> list[str]:
@@ -58,6 +66,12 @@ def make_paths_absolute(config: Namespace) -> None:
     for key in ("data.init_args.source", "data.init_args.unlabeled", "data.init_args.labels"):
         if key in config:
             config[key] = absolute(config[key])
+
+
+def condense(message: str) -> str:
+    """jsonargparse's error, without its account of every type that it tried."""
+    lines = (line.strip(" -") for line in message.splitlines())
+    return " ".join(dict.fromkeys(line for line in lines if not line.startswith(PARSER_NOISE)))
 
 
 def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

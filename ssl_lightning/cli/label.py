@@ -148,5 +148,5 @@ def _list_next_rows(
     unsure = free[scores[free].argsort()[: CANDIDATES_PER_QUERY * NEXT_ROWS]]
     features = model.infer(data, torch.from_numpy(pool[unsure]), model.average.network).features.cpu()
     chosen = most_informative(features, torch.from_numpy(scores[unsure]), NEXT_ROWS)
-    save_table(path, labeling_sheet(data.listing, pool[unsure[chosen.numpy()]]))
+    save_table(path, labeling_sheet(data.listing, pool[unsure[chosen.numpy()]]), for_editing=True)
     print(f"For a better model, label the rows in {path}, and fit again with --data.labels {path}.")

@@ -27,7 +27,9 @@ def result_table(listing: Listing, rows: np.ndarray, columns: Mapping[str, Any])
     return pd.concat([table, own.set_axis(names, axis="columns")], axis="columns")
 
 
-def save_table(path: Path, table: pd.DataFrame) -> None:
+def save_table(path: Path, table: pd.DataFrame, for_editing: bool = False) -> None:
+    # Excel garbles accents unless the file starts with a byte-order mark, which trips up scripts.
+    needs_mark = for_editing and not table.map(str.isascii).all(axis=None)
     flags = {name: np.where(table[name], "true", "false") for name in table.select_dtypes(bool)}
     with deliver(path) as partial:
-        write_csv(partial, table.assign(**flags))
+        write_csv(partial, table.assign(**flags), "utf-8-sig" if needs_mark else "utf-8")

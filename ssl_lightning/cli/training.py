@@ -21,7 +21,7 @@ from ssl_lightning import datamodules, hardware
 from ssl_lightning.callbacks import History, Plugin, RunCheckpoints, StepProgressBar, Watchdog
 from ssl_lightning.checkpoint import SafeCheckpointIO
 from ssl_lightning.cli import recipe_names
-from ssl_lightning.cli.config import default_method, differences, expand_recipe, make_paths_absolute
+from ssl_lightning.cli.config import condense, default_method, differences, expand_recipe, make_paths_absolute
 from ssl_lightning.cli.results import write_results
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.readers.spreadsheet import write_csv
@@ -61,7 +61,7 @@ class CLI(LightningCLI):
             save_config_callback=None,
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_kwargs={"prog": f"ssl-lightning {command}", "exit_on_error": False},
+            parser_kwargs={"prog": f"ssl-lightning {command}", "exit_on_error": False, "allow_abbrev": False},
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -214,7 +214,9 @@ def build(command: str, arguments: list[str]) -> CLI:
     try:
         return CLI(command, arguments)
     except ArgumentError as error:
-        raise UsageError(f"{error}\nSee `ssl-lightning {command} --help`, or add --print_config.") from error
+        raise UsageError(
+            f"{condense(str(error))}\nSee `ssl-lightning {command} --help`, or add --print_config."
+        ) from error
     except ValueError as error:  # jsonargparse wraps what a callback's constructor raises
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, UsageError):

@@ -8,6 +8,7 @@ from ssl_lightning.encoders.base import Encoder
 
 MAX_AXES = 256
 LENGTH = 10.0  # lets a linear head reach confident predictions in a few hundred steps
+REGRESSION_LENGTH = 3.0
 
 
 class FeatureNormaliser(Encoder):
@@ -32,7 +33,10 @@ class FeatureNormaliser(Encoder):
         gains = (sizes.square() + knee.square() + 1e-8) ** (-0.5 if whiten else 0)
         # Adam and dropout act on single coordinates, so the result is turned off the principal axes.
         rotation = torch.linalg.qr(torch.randn(self.num_outputs, rank)).Q.T
-        self.projection.copy_(axes * gains @ rotation)
+        projection = axes * gains @ rotation
+        self.projection.copy_(projection / ((features - self.mean) @ projection).norm(dim=1).mean().clamp(min=1e-12))
 
     def encode(self, inputs: Tensor) -> Tensor:
-        return LENGTH * F.normalize((inputs - self.mean) @ self.projection)
+        projected = (inputs - self.mean) @ self.projection
+        # In regression, how far a row lies from the mean is part of the answer.
+        return LENGTH * F.normalize(projected) if self.num_classes > 1 else REGRESSION_LENGTH * projected

@@ -45,7 +45,9 @@ class Blobs(TensorDataModule):
             sets = [(inputs, 100 + 10 * labels.float()) for inputs, labels in sets]
         self.pool_truth = sets[1][1]
         kwargs = {"labeled_batch": 6, "unlabeled_batch": 12} | {k: v for k, v in kwargs.items() if v is not None}
-        super().__init__(*sets[0], unlabeled=sets[1][0], val=sets[2], test=sets[3], **kwargs)
+        super().__init__(
+            inputs=sets[0][0], targets=sets[0][1], unlabeled=sets[1][0], val=sets[2], test=sets[3], **kwargs
+        )
 
 
 class Net(nn.Sequential):
@@ -130,7 +132,7 @@ def launch(arguments, ranks=1, expect=0, **environment):
 
 
 def read_csv(path):
-    with Path(path).open(newline="", encoding="utf-8") as file:
+    with Path(path).open(newline="", encoding="utf-8-sig") as file:
         return [*csv.DictReader(file)]
 
 

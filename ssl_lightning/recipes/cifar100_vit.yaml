@@ -1,0 +1,8 @@
+# CIFAR-100 with 200 labels: fine-tunes ViT-S.
+data:
+  class_path: CIFAR100DataModule
+  init_args: {num_labeled: 200}
+model:
+  class_path: FreeMatch
+  init_args: {encoder: timm/vit_small_patch16_224.augreg_in21k_ft_in1k, lr: 5.0e-4, weight_decay: 5.0e-4, layer_decay: 0.5, head_lr_factor: 10}
+trainer: {max_steps: 2000}

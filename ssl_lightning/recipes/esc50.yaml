@@ -1,0 +1,7 @@
+# ESC-50 with five labels a class: fine-tunes Whisper-tiny's encoder.
+data:
+  class_path: ESC50DataModule
+model:
+  class_path: FreeMatch
+  init_args: {encoder: openai/whisper-tiny, lr: 1.0e-4, weight_decay: 2.0e-5, layer_decay: 0.85}
+trainer: {max_steps: 1000}
