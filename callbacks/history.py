@@ -39,7 +39,7 @@ class History(Callback):
         for logger in trainer.loggers:
             if isinstance(logger, CSVLogger):  # it deletes its own file when it is opened again
                 for step, row in self.rows.items():
-                    logger.log_metrics(row, step - 1)
+                    logger.log_metrics({**row}, step - 1)
         self._write(trainer)
 
     def _tick(self) -> float:

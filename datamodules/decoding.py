@@ -26,7 +26,8 @@ CHUNK_ROWS = {"image": 32, "audio": 32, "text": 512, "tensor": 512}
 CHARACTERS_PER_TOKEN = 50  # a generous bound, so that the rest of a long text is never tokenized
 SECONDS_BETWEEN_SHARDS = 5
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def prefetch(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:

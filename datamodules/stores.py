@@ -61,7 +61,7 @@ class FileStore:
         with self.path.open("rb", buffering=0) as file:
             for slot, size, start in zip(batch.reshape(len(rows), -1), sizes.tolist(), starts.tolist(), strict=True):
                 file.seek(start)
-                file.readinto(slot[:size])
+                file.readinto(slot[:size].data)
         return torch.from_numpy(batch)
 
     def resident_on(self, device: torch.device) -> "TensorStore | FileStore":

@@ -190,7 +190,8 @@ class SSLModule(Model):
     def logs_this_batch(self, batch: Batch) -> bool:
         """Only the last batch of every ``log_every_n_steps``-th step is logged, since logging is slow."""
         done, unfinished = divmod(batch.number + 1, self.trainer.accumulate_grad_batches)
-        return not unfinished and (done % (self.trainer.log_every_n_steps or self.steps) == 0 or done == self.steps)
+        every = self.trainer.log_every_n_steps or self.steps  # type: ignore[attr-defined]
+        return not unfinished and (done % every == 0 or done == self.steps)
 
     @torch.no_grad()
     def _log_batch(self, values: dict[str, Tensor], batch: Batch, pseudo: PseudoLabels | None) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +39,7 @@ class WeightAverage(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False).eval()
         self.decay = decay
-        self._tensors: list[list[Tensor]] = []
+        self._tensors: list[list[Any]] = []
 
     def train(self, mode: bool = True) -> "WeightAverage":
         return self  # the average is only ever evaluated

@@ -67,7 +67,8 @@ def export(run: str | Path, output: str | Path, encoder: nn.Module | None = None
         encoder: A new instance of your own encoder, if it was given from Python.
     """
     refuse_overwrite(Path(output))
-    model = SSLModule.load_from_checkpoint(checkpoint_of(run), **({} if encoder is None else {"encoder": encoder}))
+    own: dict[str, Any] = {} if encoder is None else {"encoder": encoder}
+    model = SSLModule.load_from_checkpoint(checkpoint_of(run), **own)
     example, free, preprocessing = _signature(model)
     predictor = Predictor(model).eval().requires_grad_(False)
     program = torch.export.export(predictor, (example,), dynamic_shapes=({0: Dim.DYNAMIC, **free},))

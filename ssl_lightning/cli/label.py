@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
-from ssl_lightning.batch import NO_LABEL, Outputs
+from ssl_lightning.batch import NO_LABEL
 from ssl_lightning.cli.audit import Audit, labeling_sheet
+from ssl_lightning.cli.scoring import score_rows
 from ssl_lightning.cli.tables import result_table, save_table
 from ssl_lightning.cli.training import open_run
 from ssl_lightning.datamodules.base import SSLDataModule
@@ -19,7 +19,6 @@ from ssl_lightning.files import holds_users_work, refuse_overwrite
 from ssl_lightning.module import SSLModule
 from ssl_lightning.run_folder import RunFolder, read_json
 from ssl_lightning.selection.certificate import certified_count, expected_coverage
-from ssl_lightning.selection.confidence import CorrectedConfidence, log_odds, ranking_quality
 from ssl_lightning.selection.queries import CANDIDATES_PER_QUERY, most_informative
 
 AUDIT_SIZES = (100, 250, 500, 1_000, 2_000)
@@ -87,27 +86,6 @@ def label(
         save_table(Path(output), table)
         print(f"Wrote {len(table):,} rows to {output}.")
     return table
-
-
-@torch.no_grad()
-def score_rows(model: SSLModule, data: SSLDataModule, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The model's labels, and their log-odds under the softmax or, if ``th`` ranks it higher, a fitted ``g``."""
-    network, (cal, th) = model.average.network, (data.splits[name] for name in ("cal", "th"))
-    g = CorrectedConfidence(model.num_features, model.task.num_outputs).to(model.device)
-
-    def score(outputs: Outputs, corrected: bool) -> Tensor:
-        labels = outputs.logits.argmax(dim=1)
-        return torch.stack([labels.float(), log_odds(g.correct(outputs) if corrected else outputs.logits, labels)], 1)
-
-    corrected = False
-    if len(cal) and len(th):  # PabLO's own g was fitted to the network in training, not to the final average
-        g.fit(model.infer(data, cal, network), data.targets[cal].to(model.device))
-        outputs = model.infer(data, th, network)
-        right = outputs.logits.argmax(dim=1) == data.targets[th].to(model.device)
-        plain, fitted = (ranking_quality(score(outputs, choice)[:, 1], right) for choice in (False, True))
-        corrected = fitted > plain
-    labels, scores = model.map_rows(data, rows, lambda inputs: score(model.look(inputs, network), corrected)).cpu().T
-    return labels.long(), scores.contiguous()
 
 
 def _offer_audit(folder: RunFolder, sheet: Audit, size: int | None, max_error: float, confidence: float) -> None:

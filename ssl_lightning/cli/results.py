@@ -81,7 +81,8 @@ def _test(model: SSLModule, data: SSLDataModule, untrained: Untrained) -> tuple[
     tested = [_side_run(untrained, model, fold) for fold in progress(folds, "Cross-validating")]
     test = _join(tested) if folds else _predictions(model, data, data.splits["test"])
     if model.freeze_encoder and model.gradient_views and model.spec.pool_size and len(test["rows"]):
-        baseline = Supervised(**{name: model.hparams.get(name) for name in BASELINE_SETTINGS}), ()
+        settings: dict[str, Any] = {name: model.hparams.get(name) for name in BASELINE_SETTINGS}
+        baseline = Supervised(**settings), ()
         runs = [_side_run(baseline, model, _all_labels(fold)) for fold in progress(folds or [data], "Labels only")]
         test["labels_only"] = _join(runs)["predicted"]
     return test, bool(folds)
@@ -104,7 +105,7 @@ def write_results(
 ) -> None:
     model: Any = trainer.lightning_module
     data = model.data
-    proposer = next((plugin for plugin in plugins if hasattr(plugin, "propose")), model)
+    proposer: Any = next((plugin for plugin in plugins if hasattr(plugin, "propose")), model)
     thresholds = proposer.class_thresholds() if model.spec.classes else None
     model.load_state_dict(read_checkpoint(run.checkpoint())["state_dict"])
     model.to(trainer.strategy.root_device).eval()

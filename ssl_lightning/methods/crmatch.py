@@ -15,7 +15,7 @@ class CRMatch(FixMatch):
     In regression every row is kept, with the weak view's value as its target.
     """
 
-    gradient_views = ("strong", "weak")
+    gradient_views: tuple[str, ...] = ("strong", "weak")
     tasks = ("classification", "regression")
 
     def build_state(self) -> None:

@@ -9,11 +9,10 @@ from ssl_lightning import distributed
 from ssl_lightning.batch import Batch, PseudoLabels
 from ssl_lightning.errors import UsageError
 from ssl_lightning.module import SSLModule
-from ssl_lightning.selection.neighbors import NeighborGraph, balance, smooth
+from ssl_lightning.selection.neighbors import MAX_GRAPH_ROWS, NeighborGraph, balance, smooth
 from ssl_lightning.selection.state import PoolTable, class_counts
 from ssl_lightning.step import Step
 
-MAX_GRAPH_ROWS = 20_000  # of the pool, and as many labeled ones
 REFRESHES = 15
 MAX_ROW_WORTH, MAX_CLASS_WORTH = 0.3, 10.0  # in labeled rows, and in an average class's labels
 
@@ -56,7 +55,7 @@ class NeighborMatch(SSLModule):
             return
         (graph, features), labeled = self.graph, self.graph_rows[0]
         probs = self.network.head(features).softmax(dim=1)
-        label, weight = balance(smooth(probs, self.data.targets[labeled].to(self.device), graph))
+        label, weight = balance(smooth(probs, self.data.targets[labeled].to(self.device), graph), len(labeled))
         # However large the pool, and however skewed, no class drowns out the labels.
         classes, labels_used = self.task.num_outputs, self.spec.labeled_size
         totals = class_counts(label, classes, weight)

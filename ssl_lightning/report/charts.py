@@ -1,10 +1,11 @@
 """The geometry of the report's charts. The template draws them, and escapes every name."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN = 460, 250, 46, 38, 12
 MAX_POINTS = 400
@@ -29,7 +30,7 @@ def _round_ticks(low: float, high: float) -> np.ndarray:
 
 
 def chart(
-    title: str, x_label: str, series: Mapping[str, tuple[Sequence[float], Sequence[float]]], dots: bool = False
+    title: str, x_label: str, series: Mapping[str, tuple[ArrayLike, ArrayLike]], dots: bool = False
 ) -> Chart | None:
     """Lay out ``{name: (x, y)}``; None if there is nothing to draw."""
     points = {name: np.array(pair, float).T for name, pair in series.items()}

@@ -12,7 +12,7 @@ from scipy.stats import hypergeom
 CANDIDATES = 100
 # Where a share of the risk enters, as a share of the pool. Testing near the top alone has too few audited
 # rows to pass, and one unlucky size would end a single chain of tests.
-STARTS = (0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
+STARTS = (0.15, 0.3, 0.45, 0.6)
 
 
 def certified_count(

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from ssl_lightning.batch import PseudoLabels
 
+MAX_GRAPH_ROWS = 20_000  # building a graph takes the square of its rows
 ROUNDS = 10
 NEIGHBOR_SHARE = 0.8
 ONE_WAY_WEIGHT = 0.1  # beside 1 for rows that are each other's neighbours
-EQUAL_WITHIN = 0.7  # of the median class size, in logs: a factor of two
-PULL = 0.7  # 1 would match the prior exactly, which fails on skewed pools
+PULL = 0.85  # 1 would match the prior exactly, which fails on skewed pools
 
 
 class NeighborGraph:
@@ -31,21 +31,28 @@ class NeighborGraph:
         return F.embedding_bag(self.columns, values, self.starts, mode="sum", per_sample_weights=self.weights)
 
 
+def diffuse(values: Tensor, graph: Callable[[Tensor], Tensor], held: int = 0) -> Tensor:
+    """Mix each row's ``values`` with its neighbours', again and again. The first ``held`` rows stay as they are."""
+    spread = values
+    for _ in range(ROUNDS):
+        spread = values.lerp(graph(spread), NEIGHBOR_SHARE)
+        spread[:held] = values[:held]
+    return spread
+
+
 def smooth(probs: Tensor, labels: Tensor, graph: Callable[[Tensor], Tensor]) -> Tensor:
     """Spread ``probs`` over the graph, whose first rows are held at their ``labels``. Returns the other rows."""
     known = F.one_hot(labels, probs.shape[1]).float()
-    start = spread = torch.cat([known, probs])
-    for _ in range(ROUNDS):
-        spread = start.lerp(graph(spread), NEIGHBOR_SHARE)
-        spread[: len(known)] = known
-    return F.normalize(spread[len(known) :].square(), p=1)
+    return F.normalize(diffuse(torch.cat([known, probs]), graph, held=len(known))[len(known) :].square(), p=1)
 
 
-def balance(probs: Tensor) -> PseudoLabels:
-    """Pull classes of about the median size towards equal sizes, and leave a real skew alone."""
-    sizes = probs.argmax(dim=1).bincount(minlength=probs.shape[1]) + 1.0
+def balance(probs: Tensor, num_labeled: int) -> PseudoLabels:
+    """Pull predicted class sizes together where noise explains their gaps, and leave a real skew alone."""
+    classes = probs.shape[1]
+    sizes = probs.argmax(dim=1).bincount(minlength=classes) + 1.0
     gap = (sizes / sizes.median()).log()
-    prior = (gap.sign() * torch.minimum(gap.abs(), 2 * (gap.abs() - EQUAL_WITHIN).relu())).softmax(dim=0)
+    noise = (classes / num_labeled + classes / len(probs)) ** 0.5  # about the largest gap of a balanced pool
+    prior = (gap * gap**4 / (gap**4 + noise**4)).softmax(dim=0)
     tilt = torch.ones_like(prior)
     for _ in range(ROUNDS):  # Sinkhorn's iteration, damped
         tilt = (prior / ((1 / (probs @ tilt)) @ probs / len(probs) + 1e-12)) ** PULL

@@ -61,7 +61,15 @@ def test_a_labeled_neighbour_outvotes_a_rows_own_prediction():
 
 def test_balancing_leaves_a_clear_skew_alone():
     labels = torch.tensor([0] * 700 + [1] * 150 + [2] * 150)
-    assert torch.equal(balance(torch.eye(3)[labels] * 0.85 + 0.05).target, labels)
+    assert torch.equal(balance(torch.eye(3)[labels] * 0.85 + 0.05, 30).target, labels)
+
+
+def test_balancing_evens_out_a_gap_that_few_labels_explain():
+    share = torch.linspace(0.01, 0.99, 1000).logit().add(0.6).sigmoid()
+    probs = torch.stack([share, 1 - share], dim=1)
+    assert (probs.argmax(dim=1) == 0).sum() > 640
+    assert 500 <= (balance(probs, num_labeled=2).target == 0).sum() < 580
+    assert (balance(probs, num_labeled=200).target == 0).sum() > 640
 
 
 def test_queries_cover_each_cluster_of_uncertain_rows():

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test lint bench gpu-check reproduce install-check
+
+demo: $(READY)
+	$(BIN)/python examples/digit_photos.py runs/digit_photos
+	$(BIN)/ssl-lightning fit --data.source runs/digit_photos --out runs/demo
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed
+
+# CIFAR10 may name a local copy; without it the data is downloaded.
+CIFAR10 ?= $(wildcard ../shared/data/cifar10)
+gpu-check: $(READY)
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device was found.')"
+	timeout 130 $(BIN)/pytest -q -n 8 tests/callbacks tests/ssl_lightning/methods tests/ssl_lightning/test_module.py
+	timeout 300 $(BIN)/python -m benchmarks.speed
+	timeout 160 $(BIN)/ssl-lightning fit --recipe cifar10 $(addprefix --data.source=,$(CIFAR10)) \
+		--trainer.callbacks+=PabLO --trainer.max_steps 5000
+
+reproduce: $(READY)
+	$(BIN)/python -m benchmarks.reproduce $(ARGS)
+
+install-check: $(READY)
+	bash .ci/install-check
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

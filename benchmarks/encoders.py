@@ -1,0 +1,112 @@
+"""Encoding and fine-tuning beside plain float32 transformers loops with the same models and input sizes.
+
+python -m benchmarks.encoders
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import transformers as hf
+from PIL import Image
+
+from benchmarks.common import fit, print_machine, print_table, seconds
+from benchmarks.data import listing
+from ssl_lightning import FixMatch, hardware
+from ssl_lightning.callbacks import History, SemiReward
+from ssl_lightning.datamodules import TensorDataModule
+from ssl_lightning.datamodules.decoding import RawRows
+from ssl_lightning.datamodules.readers.media import decode_audio
+from ssl_lightning.encoders import load_encoder
+from ssl_lightning.encoders.defaults import DEFAULT_ENCODERS
+
+DEVICE = hardware.best_device()
+BATCH = 32
+
+
+def sample(name: str, count: int) -> list:
+    inputs = listing(name).inputs
+    return [inputs[row] for row in np.random.default_rng(0).permutation(len(inputs))[:count]]
+
+
+def plain(modality: str, **padding: Any) -> tuple[Any, Callable[[list], torch.Tensor]]:
+    """The model, and raw inputs to features as its model card has it."""
+    name = DEFAULT_ENCODERS[modality]
+    model, processor = hf.AutoModel.from_pretrained(name).to(DEVICE), hf.AutoProcessor.from_pretrained(name)
+    model = model.encoder if modality == "audio" else model
+
+    def prepare(items: list) -> Any:
+        if modality == "text":
+            return processor(items, truncation=True, return_tensors="pt", **padding or {"padding": True})
+        if modality == "audio":
+            return processor([decode_audio(item, 16_000) for item in items], sampling_rate=16_000, return_tensors="pt")
+        sizes = {"size": {"shortest_edge": 126}, "crop_size": {"height": 126, "width": 126}}
+        return processor([Image.open(item).convert("RGB") for item in items], return_tensors="pt", **sizes)
+
+    return model, lambda items: model(**prepare(items).to(DEVICE)).last_hidden_state.mean(dim=1)
+
+
+@torch.no_grad()
+def encoding(name: str, count: int) -> list:
+    items, modality = sample(name, count), listing(name).modality
+    encode = plain(modality)[1]
+    encode(items[:2])
+    theirs = seconds(lambda: [encode(items[start : start + BATCH]) for start in range(0, count, BATCH)], 1, False)
+    return [name, items, modality, count / theirs]
+
+
+def encodings() -> Iterator[list]:
+    # The plain loops come first, because ours changes the process's allocator.
+    for name, items, modality, theirs in [
+        encoding(*case) for case in (("ag_news", 768), ("eurosat", 192), ("esc10", 32))
+    ]:
+        hardware.reuse_freed_memory()
+        encoder = load_encoder(DEFAULT_ENCODERS[modality], modality, None).eval().to(DEVICE)
+        encoder.compute_dtype = hardware.fastest_dtype(DEVICE)
+
+        def encode(items: list = items, modality: Any = modality, encoder: Any = encoder) -> None:
+            with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, SSL_LIGHTNING_CACHE=empty):
+                RawRows(items, modality, encoder.preprocessing).encode(encoder)
+
+        encode(items[:2])
+        ours = len(items) / seconds(encode, 1, False)
+        yield [name, theirs, ours, ours / theirs]
+
+
+def tuning(name: str, rows: int) -> list:
+    """A FixMatch step on ``rows`` labeled and as many unlabeled rows, all of them accepted."""
+    items, modality = sample(name, 96), listing(name).modality
+    model, encode = plain(modality, padding="max_length", max_length=256)
+    head = torch.nn.LazyLinear(2, device=DEVICE)
+    head(encode(items[:1]))
+    optimizer = torch.optim.AdamW([*model.train().parameters(), *head.parameters()], 1e-5)
+
+    def plain_step() -> None:
+        logits = head(encode(items[: 3 * rows]))
+        optimizer.zero_grad()
+        F.cross_entropy(logits, logits.argmax(dim=1)).backward()
+        optimizer.step()
+
+    def our_step(*plugins: Any) -> float:
+        inputs = items if modality == "text" else [decode_audio(item, 16_000) for item in items]
+        batches = {"labeled_batch": rows, "unlabeled_batch": rows}
+        data = TensorDataModule(inputs[:32], [0, 1] * 16, inputs[32:], modality=modality, **batches)
+        with tempfile.TemporaryDirectory() as folder:
+            history = History(f"{folder}/metrics.csv")
+            fit(FixMatch(0.0, freeze=False, skip_rejected=False), data, *plugins, history, max_steps=9)
+        return history.seconds_per_step
+
+    theirs, ours, rewarded = seconds(plain_step, 1), our_step(), our_step(SemiReward())
+    return [name, f"{rows} + {rows}", f"{theirs:.2f}", f"{ours:.3f}", theirs / ours, f"{rewarded / ours - 1:+.1%}"]
+
+
+if __name__ == "__main__":
+    print_machine()
+    print_table(["Encoding", "Plain, rows/s", "Ours, rows/s", "Times faster"], encodings())
+    header = ["Fine-tuning", "Batch", "Plain, s", "Ours, s", "Times faster", "With SemiReward"]
+    print_table(header, (tuning(*case) for case in (("ag_news", 8), ("esc10", 4))))

@@ -1,0 +1,81 @@
+import pytest
+import torch
+from kit import Blobs, Recorder, fit
+from torch.testing import assert_close
+
+import ssl_lightning as ssl
+from ssl_lightning.batch import NO_LABEL, Views
+from ssl_lightning.callbacks import PabLO
+
+
+def fitted(plugin, method=ssl.FixMatch, steps=10, **data_settings):
+    """The model, and what its training steps returned."""
+    model, recorder = method(freeze=True), Recorder()
+    data = Blobs(labeled=300, spread=3.0, num_cal=120, num_th=150, views=Views(), **data_settings)
+    fit(model, data, steps, plugin, recorder, accelerator="cpu")
+    return model, recorder.outputs
+
+
+def accepted_labels(plugin, model, split):
+    labels, scores = plugin.g(model.infer(model.data, model.data.splits[split]))
+    return torch.where(scores >= plugin.class_thresholds()[labels], labels, NO_LABEL)
+
+
+def test_batches_read_a_table_that_starts_empty():
+    plugin = PabLO(every=5)
+    _, outputs = fitted(plugin)
+    assert not any(output["pseudo"].weight.any() for output in outputs[:5])
+    for output in outputs[5:]:
+        target, weight = output["pseudo"]
+        assert torch.equal(torch.where(weight > 0, target, NO_LABEL), plugin.table(output["step"].batch.rows))
+    assert any(output["pseudo"].weight.any() for output in outputs[5:])
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_a_rejected_row_keeps_its_label_only_with_accumulation(accumulate):
+    plugin, everything = PabLO(every=5, accumulate=accumulate), torch.arange(120)
+    model, _ = fitted(plugin)
+    plugin.table.write(everything, torch.full((120,), 2))
+    plugin.label_pool(model, everything)
+    fresh = accepted_labels(plugin, model, "unlabeled")
+    assert 0 < (fresh == NO_LABEL).sum() < 120
+    assert torch.equal(plugin.table(everything), fresh.masked_fill(accumulate & (fresh == NO_LABEL), 2))
+
+
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_only_the_upcoming_rows_are_scored(accumulate):
+    class Spy(PabLO):
+        def label_pool(self, module, positions):
+            scored.append(positions.tolist())
+            super().label_pool(module, positions)
+
+    scored = []
+    _, outputs = fitted(Spy(every=4, accumulate=accumulate))
+    drawn = [torch.cat([output["step"].batch.rows for output in part]) for part in (outputs[4:8], outputs[8:])]
+    assert scored == [[*range(120)] if accumulate else rows.unique().tolist() for rows in drawn]
+
+
+@pytest.mark.parametrize("confidence", ["corrected", "paper", "softmax"])
+def test_the_error_on_th_is_within_max_error(confidence):
+    plugin = PabLO(0.2, every=5, confidence=confidence)
+    model, _ = fitted(plugin)
+    plugin.refit(model)
+    labels, truth = accepted_labels(plugin, model, "th"), model.data.targets[model.data.splits["th"]]
+    error = (labels != truth)[labels != NO_LABEL].float().mean()
+    assert_close(plugin.fitted.th_error, error)
+    assert error <= 0.2
+    assert (len(plugin.class_thresholds().unique()) > 1) == (confidence == "paper")  # 50 th rows a class
+
+
+def test_freematch_takes_its_statistics_from_the_refit_pass():
+    plugin = PabLO(every=5)
+    model, _ = fitted(plugin, ssl.FreeMatch)
+    plugin.label_pool(model, torch.arange(50))
+    probs = model.infer(model.data, model.data.splits["unlabeled"][:50]).probs
+    assert_close(model.class_probs.value, probs.mean(dim=0))
+    assert_close(model.histogram.value, probs.argmax(dim=1).bincount() / 50)
+
+
+def test_too_few_th_rows_are_refused_before_step_one():
+    with pytest.raises(ssl.UsageError, match="num_th"):
+        fit(ssl.FixMatch(), Blobs(num_th=6), 2, PabLO())
