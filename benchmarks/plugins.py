@@ -24,7 +24,7 @@ from ssl_lightning.datamodules import TensorDataModule
 from ssl_lightning.datamodules.base import Splits
 from ssl_lightning.selection.confidence import log_odds, ranking_quality
 
-STEPS, TEST_EVERY, MAX_POOL = 300, 10, 4_000
+STEPS, TEST_EVERY, MAX_POOL = 200, 10, 4_000
 # Labels for each class, and rows of cal, which is as large as th.
 SETS = {"ag_news": (10, 500), "eurosat": (4, 250), "digits": (4, 250), "cifar100": (4, 500)}
 PLUGINS: dict[str, Callable[[], Callback]] = {
@@ -42,7 +42,7 @@ class FewLabels(TensorDataModule):
     prints_overview = False
 
     def __init__(self, name: str, seed: int, train_on_held_out: bool) -> None:
-        super().__init__(*features(name), seed=seed)
+        super().__init__(*features(name), seed=seed, labeled_batch=32, unlabeled_batch=128)
         self.name, self.train_on_held_out = name, train_on_held_out
 
     def split(self, held_out: bool) -> Splits:
@@ -59,12 +59,16 @@ class FewLabels(TensorDataModule):
 
 
 class Curve(Callback):
-    """The averaged model's test accuracy in percent, every few steps."""
+    """The averaged model's test accuracy in percent, every few steps, and a plug-in's verdicts on the pool."""
 
-    def __init__(self) -> None:
+    def __init__(self, plugin: Callback | None) -> None:
+        self.plugin = plugin
         self.accuracies: list[float] = []
+        self.pool: list[float] = []
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: Any, *_: Any) -> None:
+        if self.plugin and trainer.global_step in (STEPS // 10, STEPS):
+            self.pool += judge_pool(pl_module, self.plugin)
         if trainer.global_step % TEST_EVERY == 0:
             data, average = pl_module.data, pl_module.average.network
             if not self.accuracies:  # the encoder has nothing to learn
@@ -75,14 +79,15 @@ class Curve(Callback):
 
 class Result(NamedTuple):
     curve: list[float]
-    pool: tuple[float, ...]  # SemiReward: the reward's and the softmax's AUROC; PabLO: error and coverage
+    pool: list[float]  # two figures after a tenth of the steps, and the same two at the end
 
 
 def judge_pool(model: Any, plugin: Callback) -> tuple[float, float]:
+    """PabLO's error and coverage in percent; or the AUROCs of the reward and the softmax, for the same labels."""
     rows = model.data.splits["unlabeled"]
     positions, truth = torch.arange(len(rows), device=model.device), model.data.targets[rows].to(model.device)
     if isinstance(plugin, PabLO):
-        labels = plugin.table(positions)  # as the last refit left it
+        labels = plugin.table(positions)
         accepted = labels != NO_LABEL
         return 100 * (labels != truth)[accepted].float().mean().item(), 100 * accepted.float().mean().item()
     assert isinstance(plugin, SemiReward)
@@ -94,12 +99,12 @@ def judge_pool(model: Any, plugin: Callback) -> tuple[float, float]:
 
 @functools.cache
 def run(name: str, method: str, extra: str, seed: int) -> Result:
-    model, curve = getattr(methods, method)(freeze=True), Curve()
     plugins = [PLUGINS[extra]()] if extra in PLUGINS else []
+    model, curve = getattr(methods, method)(freeze=True), Curve(plugins[0] if plugins else None)
     quiet: Any = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     trainer = Trainer(accelerator="cpu", max_steps=STEPS, callbacks=[*plugins, curve], **quiet)
     trainer.fit(model, FewLabels(name, seed, extra == ALL_LABELS))
-    return Result(curve.accuracies, judge_pool(model, plugins[0]) if plugins else ())
+    return Result(curve.accuracies, curve.pool)
 
 
 @dataclass
@@ -155,21 +160,22 @@ def semireward(seeds: Sequence[int]) -> None:
         (Comparison(name, *case, seeds) for name in [*SETS][:3] for case in cases),
         {
             "Fewer steps": lambda each: f"{each.speedup:.1f}x" if each.speedup else "never",
-            "AUROC: reward, softmax": lambda each: "{:.3f}, {:.3f}".format(*each.pool.mean(axis=0)),
+            "AUROC at stage 2": lambda each: "{:.3f} / {:.3f}".format(*each.pool.mean(axis=0)[:2]),
+            "AUROC at the end": lambda each: "{:.3f} / {:.3f}".format(*each.pool.mean(axis=0)[2:]),
         },
     )
 
 
 def pablo(seeds: Sequence[int]) -> None:
     def errors(each: Comparison) -> str:
-        found = each.pool[each.pool[:, 1] > 0, 0]
+        found = each.pool[each.pool[:, 3] > 0, 2]
         return f"{found.mean():.1f}, {found.max():.1f}" if len(found) else "none accepted"
 
     cases = [(method, extra) for method in ("FixMatch", "FreeMatch") for extra in ("PabLO", ALL_LABELS)]
     cases.insert(1, ("FixMatch", "PabLO(paper)"))
     print_table(
         (Comparison(name, *case, seeds) for name in SETS for case in cases),
-        {"Pool error: mean, worst": errors, "Coverage": lambda each: f"{each.pool[:, 1].mean():.0f}"},
+        {"Pool error: mean, worst": errors, "Coverage": lambda each: f"{each.pool[:, 3].mean():.0f}"},
     )
 
 

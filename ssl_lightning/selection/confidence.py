@@ -63,7 +63,7 @@ class PaperConfidence(SoftmaxConfidence):
 
 
 class CorrectedConfidence(SoftmaxConfidence):
-    """The logits, rescaled, plus a linear correction from the features, fitted by cross-entropy.
+    """Scores the model's label by its logits, rescaled, plus a linear correction fitted by cross-entropy.
 
     It starts as the softmax, so few ``cal`` rows a class cannot make it much worse than that.
     """
@@ -85,7 +85,8 @@ class CorrectedConfidence(SoftmaxConfidence):
         return outputs.logits * self.log_sharpness.exp() + correction
 
     def forward(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
-        return super().forward(Outputs(outputs.features, self.correct(outputs)))
+        labels = outputs.logits.argmax(dim=1)
+        return labels, log_odds(self.correct(outputs), labels)
 
     @torch.enable_grad()
     def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:

@@ -24,7 +24,7 @@ def test_similarity_of_values_falls_as_a_gaussian_of_their_distance():
 
 
 def remembering(labels_of=lambda labels: F.one_hot(labels).float()):
-    features, labels = blobs(60)
+    features, labels = blobs(60, spread=0.3)
     rewarder = MemoryRewarder(40, 3, 60, of_classes=True)
     rewarder.memory.write(torch.arange(60), features, labels_of(labels), torch.zeros(60))
     rewarder.refit()
