@@ -11,7 +11,12 @@ from ssl_lightning.errors import UsageError
 
 
 def cache_folder(name: str) -> Path:
-    return Path(os.environ.get("SSL_LIGHTNING_CACHE", Path.home() / ".cache" / "ssl-lightning")) / name
+    root = Path(os.environ.get("SSL_LIGHTNING_CACHE", Path.home() / ".cache" / "ssl-lightning"))
+    try:
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds decoded copies of the user's data
+    except OSError as error:
+        raise UsageError(f"Cannot create the cache {root}: {error.strerror}. Set SSL_LIGHTNING_CACHE.") from error
+    return root / name
 
 
 def file_digest(path: str | Path) -> bytes:

@@ -26,7 +26,8 @@ def reuse_freed_memory() -> None:
     """Stop glibc from returning each large tensor to the kernel, and faulting it in again next step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
+        for size in (2**25, 2**28):  # older versions refuse the larger one
+            libc.mallopt(_M_MMAP_THRESHOLD, size)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 

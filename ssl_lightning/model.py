@@ -126,7 +126,11 @@ class Model(LightningModule):
         assert isinstance(normaliser, FeatureNormaliser)
         rows = torch.cat([data.splits["labeled"], data.splits["unlabeled"]]).unique()
         sample = data.inputs(rows[torch.randperm(len(rows))[:NORMALISER_ROWS]]).cpu()
-        normaliser.fit(sample, self.whitens_features and self.spec.pool_size > 0)
+        if self.whitens_features and self.spec.pool_size:
+            known = data.splits["labeled"][torch.randperm(self.spec.labeled_size)[:NORMALISER_ROWS]]
+            normaliser.fit(sample, (data.inputs(known).cpu(), data.targets[known]))
+        else:
+            normaliser.fit(sample)
         if isinstance(head, nn.Linear):
             sums = torch.zeros_like(head.weight)
             for chunk in data.splits["labeled"].split(NORMALISER_ROWS) if self.spec.classes else ():

@@ -43,7 +43,7 @@ def default_settings(kind: str, num_outputs: int) -> Optimization:
 def default_steps(kind: str, spec: DataSpec) -> int:
     """A run length that suits the encoder and the amount of data."""
     if kind == "features":
-        return min(max(300, spec.labeled_size // 8), 10_000)
+        return min(max(300, spec.labeled_size // 16), 10_000)
     if kind in ("wide_resnet", "module"):
         return min(max(300, (spec.labeled_size + spec.pool_size) // 2), 25_000)
     return min(max(200, spec.labeled_size // 2), 10_000)

@@ -66,6 +66,9 @@ def make_paths_absolute(config: Namespace) -> None:
     for key in ("data.init_args.source", "data.init_args.unlabeled", "data.init_args.labels"):
         if key in config:
             config[key] = absolute(config[key])
+    encoder = config.model.init_args.get("encoder")
+    if isinstance(encoder, str) and Path(encoder, "config.json").is_file():
+        config.model.init_args.encoder = absolute(encoder)
 
 
 def condense(message: str) -> str:

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import signal
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,6 +16,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from ssl_lightning import datamodules, hardware
@@ -158,9 +160,14 @@ class CLI(LightningCLI):
         if not self.config.ckpt_path:
             raise UsageError(f"Nothing to score. Run `ssl-lightning {self.command} RUN`, or pass --ckpt_path.")
         model = SSLModule.load_from_checkpoint(self.config.ckpt_path)
-        if not getattr(self.trainer, self.command)(model, self.datamodule):
-            part = "test" if self.command == "test" else "val"
-            raise UsageError(f"The data has no {part} rows. Add a {part}/ folder; summary.json has what fit measured.")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Total length of")
+            if getattr(self.trainer, self.command)(model, self.datamodule):
+                return
+        part, summary = "test" if self.command == "test" else "val", RunFolder(Path(self.config.ckpt_path).parent).summary
+        if part == "val" or not summary.exists():
+            raise UsageError(f"The data has no {part} rows. Add a {part}/ folder to it, and fit again.")
+        print(f"The data has no test rows, so this is what fit measured.\n{describe(read_json(summary))}")
 
     def prepare(self) -> None:
         device = self.trainer.strategy.root_device
@@ -181,9 +188,10 @@ class RunRecord(Callback):
             return
         if not self.run.config.exists():
             write_text(self.run.config, self.config_text)
-        data = pl_module.data
-        rows = [(data.listing.ids[row], name) for name, rows in data.splits.items() for row in rows.tolist()]
-        write_csv(self.run.splits, pd.DataFrame(rows, columns=["id", "split"]))
+        if not self.run.splits.exists():
+            data = pl_module.data
+            rows = [(data.listing.ids[row], name) for name, rows in data.splits.items() for row in rows.tolist()]
+            write_csv(self.run.splits, pd.DataFrame(rows, columns=["id", "split"]))
         if trainer.loggers:
             write_json(self.run.logger_ids, [{"class": type(x).__name__, "id": x.version} for x in trainer.loggers])
 
@@ -226,7 +234,10 @@ def build(command: str, arguments: list[str]) -> CLI:
 
 def run(command: str, arguments: list[str]) -> None:
     cli = build(command, arguments)
-    {"fit": cli.fit, "prepare": cli.prepare}.get(command, cli.score)()
+    try:
+        {"fit": cli.fit, "prepare": cli.prepare}.get(command, cli.score)()
+    except SIGTERMException:  # outside the main training loop; Lightning would exit with 0
+        raise SystemExit(128 + signal.SIGTERM) from None
 
 
 def open_run(path: str | Path) -> tuple[SSLModule, SSLDataModule]:

@@ -43,14 +43,14 @@ def cifar100(root):
     _cifar(root / "cifar-100-python", {"train": 40, "test": 50}, "fine_labels", "meta")
 
 
-def cifar10_hub(root):
+def cifar10_hub(root, rows=None):
     def png(image):
         file = io.BytesIO()
         Image.fromarray(image.transpose(1, 2, 0)).save(file, "PNG")
         return {"bytes": file.getvalue(), "path": None}
 
     features = {"img": {"_type": "Image"}, "label": {"names": NAMES, "_type": "ClassLabel"}}
-    for part, count in {"train": 40, "test": 50}.items():
+    for part, count in {"train": rows or 40, "test": rows or 50}.items():
         table = pa.table({"img": [*map(png, pixels(count))], "label": np.arange(count) % 2})
         table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
         pq.write_table(table, _made(root / "plain_text" / f"{part}-00000-of-00001.parquet"))

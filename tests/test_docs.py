@@ -1,0 +1,79 @@
+"""The manual's examples, run in order on stand-in data with tiny encoders."""
+
+import re
+import shlex
+from pathlib import Path
+
+import official
+import pandas as pd
+import pytest
+from kit import WORDS, class_folders, command, summary
+
+from ssl_lightning import datamodules
+from ssl_lightning.cli.training import build
+from ssl_lightning.encoders import defaults
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SHORT = ["--trainer.max_steps=2", "--data.labeled_batch=2", "--data.unlabeled_batch=2"]
+
+
+@pytest.fixture
+def stand_ins(encoders, monkeypatch):
+    for modality, name in {"image": "vit", "text": "bert"}.items():
+        monkeypatch.setitem(defaults.DEFAULT_ENCODERS, modality, encoders[name])
+    monkeypatch.setattr(defaults, "MULTILINGUAL_ENCODER", encoders["bert"])
+    monkeypatch.setattr(datamodules.CIFAR10DataModule, "download", lambda _, folder: official.cifar10_hub(folder, 3400))
+    class_folders("photos", labeled=30)
+    class_folders("new_photos", labeled=0, pool=2)
+    rows = [(f"{word} {row}", name if row < 8 else "") for name in WORDS for word in WORDS[name] for row in range(12)]
+    pd.DataFrame(rows, columns=["text", "topic"]).to_csv("tickets.csv", index=False)
+
+
+def fill_in(path):
+    sheet = pd.read_csv(path, dtype=str)
+    sheet.assign(label=[Path(row_id).name[:3] for row_id in sheet["id"]]).to_csv(path, index=False)
+
+
+def run_line(words):
+    if words[0] != "fit":
+        if "--audit" in words:
+            fill_in(words[words.index("--audit") + 1])
+        command("", *words)
+    elif "--recipe" in words:  # test_benchmarks trains every recipe
+        assert build("fit", [*words[1:], "--trainer.devices=1"]).model.hparams["encoder"]
+    else:
+        command("", *words, *SHORT)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_lead_somewhere(page, stand_ins):
+    text = page.read_text(encoding="utf-8")
+    for language, code in re.findall(r"```(bash|python)\n(.*?)```", text, re.S):
+        if language == "python":
+            shortened = re.sub(r"max_steps=[\d_]+", "max_steps=2", code)
+            exec(shortened.replace("DataModule(num_labeled", "DataModule(unlabeled_batch=2, labeled_batch=2, num_labeled"), {"__name__": "example"})
+        for line in code.replace("\\\n", "").splitlines() if language == "bash" else ():
+            if line.startswith("ssl-lightning "):
+                run_line(shlex.split(line, comments=True)[1:])
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists()
+        assert not anchor or re.search(rf"^#+ {anchor.replace('-', '.')}$", path.read_text(encoding="utf-8"), re.I | re.M)
+
+
+def test_the_example_method_is_short_and_learns_through_the_command_line(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    command("fit --data=kit.Blobs --model=margin_match.MarginMatch --model.gap=0.5 --trainer.max_steps=30 --out=run")
+    assert summary("run")["method"] == "MarginMatch" and summary("run")["test_accuracy"] > 0.8
+    assert pd.read_csv("run/metrics.csv")["coverage"].iloc[-1] > 0
+    assert len((ROOT / "examples" / "margin_match.py").read_text().splitlines()) <= 20
+
+
+def test_the_demos_photos_have_four_labels_a_class(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    __import__("digit_photos").write_photos(Path("digits"))
+    data = datamodules.SourceDataModule("digits")
+    data.setup()
+    assert data.targets[data.rows_of("train", labeled=True)].bincount().tolist() == [4] * 10
+    assert (len(data.rows_of("test")), len(data.listing)) == (500, 1797)
