@@ -28,7 +28,7 @@ class PabLO(Plugin):
         confidence: "paper" gives the paper's g and class-wise rule; "softmax" estimates thresholds alone.
         classwise: A threshold for each class, or one for all. By default, class-wise from 100 th rows a class.
         accumulate: A rejected row keeps its old label. This makes each refit score the whole pool.
-        c1: The safety factor in the threshold rule.
+        c1: The safety factor in the threshold rule: 0.15, or its authors' 0.25 with the paper's g.
         max_epochs: The cap on the paper's ``step / 25`` epochs for its g.
     """
 
@@ -39,7 +39,7 @@ class PabLO(Plugin):
         confidence: Literal["corrected", "paper", "softmax"] = "corrected",
         classwise: bool | None = None,
         accumulate: bool = False,
-        c1: float = 0.25,
+        c1: float | None = None,
         max_epochs: int = 100,
     ) -> None:
         super().__init__()
@@ -47,7 +47,8 @@ class PabLO(Plugin):
         require(every is None or every > 0, "every", every, "at least 1")
         require(confidence in CONFIDENCE_FUNCTIONS, "confidence", confidence, f"one of {[*CONFIDENCE_FUNCTIONS]}")
         self.max_error, self.every, self.confidence, self.classwise = max_error, every, confidence, classwise
-        self.accumulate, self.c1, self.max_epochs = accumulate, c1, max_epochs
+        self.accumulate, self.max_epochs = accumulate, max_epochs
+        self.c1 = (0.25 if confidence == "paper" else 0.15) if c1 is None else c1
 
     def attach(self, module: SSLModule) -> None:
         module.require_pseudo_labels("PabLO")
