@@ -45,6 +45,10 @@ def scored_pool(name: str, case: str, seed: int = 0) -> tuple[np.ndarray, np.nda
     return predicted[order], wrong[order], scores[order]
 
 
+def cell(broken: int, accepted: float, oracle: int) -> str:
+    return f"{broken}; {accepted / oracle:.0%}" if oracle else str(broken)
+
+
 def certificates() -> Iterator[list]:
     for case in ("balanced", "skewed 10 to 1", "unknown classes"):
         for name in NAMES:
@@ -57,13 +61,13 @@ def certificates() -> Iterator[list]:
                 audits = [rng.choice(size, audit_size, replace=False) for _ in range(DRAWS)]
                 counts = [certified_count(size, ranks, wrong[ranks], MAX_ERROR, CONFIDENCE) for ranks in audits]
                 broken = sum(wrong[:count].sum() > MAX_ERROR * count for count in counts)
-                cells.append(f"{broken}; {np.mean(counts) / max(oracle, 1):.0%}")
+                cells.append(cell(broken, np.mean(counts), oracle))
                 if audit_size == 1000:
                     by_paper = [
                         scores >= paper_thresholds(predicted, wrong, scores, ranks)[predicted] for ranks in audits
                     ]
             paper_broken = sum(wrong[kept].sum() > MAX_ERROR * kept.sum() for kept in by_paper)
-            paper = f"{paper_broken}; {np.mean(by_paper) * size / max(oracle, 1):.0%}"
+            paper = cell(paper_broken, np.mean(by_paper) * size, oracle)
             fixed = scores >= np.log(0.95 / 0.05)
             yield [
                 name,
@@ -85,7 +89,7 @@ def next_rows() -> Iterator[list]:
     """Accuracy on a fixed third of the pool that neither way may pick from."""
     for name in (*NAMES, "cifar100"):
         classes, results = features(name)[1].numpy(), []
-        for seed in range(3):
+        for seed in range(5):
             labeled, pool = draw(classes, 4, "balanced", seed)
             pool = np.random.default_rng(seed).permutation(pool)[:4500]
             tested = len(pool) // 3

@@ -6,13 +6,27 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from torchvision.datasets import FashionMNIST
 
+from ssl_lightning.augment import ImageViews, Views
 from ssl_lightning.datamodules.benchmark import BenchmarkDataModule, from_parts
 from ssl_lightning.datamodules.readers.listing import Listing
 
 SIDE, HEADER_BYTES = 28, 16
 CORRELATED_SHARE = 0.8
+
+
+class RecolouredViews(ImageViews):
+    """No flips or turns, and a random share of red and blue: few labels would teach the colour, not the angle."""
+
+    def __init__(self) -> None:
+        super().__init__(flip=False, warp=False, shift=0.08)
+
+    def weak(self, inputs: Tensor) -> Tensor:
+        blue = torch.rand(len(inputs), 1, 1, 1, device=inputs.device)
+        grey = super().weak(inputs).sum(dim=1, keepdim=True).clamp(max=255)
+        return (grey * torch.cat([1 - blue, 0 * blue, blue], dim=1)).to(torch.uint8)
 
 
 class RCFMNISTDataModule(BenchmarkDataModule):
@@ -38,6 +52,9 @@ class RCFMNISTDataModule(BenchmarkDataModule):
 
     def default_num_labeled(self) -> int:
         return 600
+
+    def default_views(self) -> Views:
+        return RecolouredViews()
 
 
 def _rotate(images: np.ndarray, radians: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The typed values that cross folders."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -22,6 +23,11 @@ class Batch(NamedTuple):
     unlabeled: Tensor
     rows: Tensor  # each unlabeled row's position in the pool
     paraphrases: Tensor | None = None
+
+    def map_inputs(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        names = ("labeled", "unlabeled", "paraphrases")
+        mapped: dict[str, Any] = {name: function(x) for name in names if (x := getattr(self, name)) is not None}
+        return self._replace(**mapped)
 
 
 class EvalBatch(NamedTuple):

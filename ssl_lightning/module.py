@@ -63,6 +63,7 @@ class SSLModule(Model):
     """
 
     gradient_views: tuple[str, ...] = ("strong",)
+    target_view = "weak"  # the pass that pseudo-labels come from, which plug-ins reuse
     tasks: ClassVar[tuple[str, ...]] = ("classification",)
     has_pseudo_labels: ClassVar[bool] = True
     ignores_rejected_rows: ClassVar[bool] = True  # no loss reads the outputs of a row of weight 0
@@ -151,9 +152,11 @@ class SSLModule(Model):
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         hardware.reseed(self.device, self.data.seed, batch.number, self.global_rank)
-        if self._encode is not None:
+        if self._compiles:
             torch.compiler.cudagraph_mark_step_begin()
         with torch.autocast(self.device.type, enabled=False):  # only the encoder runs in 16 bits
+            if self.freeze_encoder:  # views of the normalised features: cheaper, and blind to an encoder's scale
+                batch = batch.map_inputs(self.network.encoder)
             views = self.gradient_views if len(batch.rows) else ()
             step = Step(batch, self._labeled(batch.labeled), views, self.make_view, self._learn, self._look)
             pseudo = self._pseudo_labels(step) if views else None
@@ -185,7 +188,9 @@ class SSLModule(Model):
         return self.network(inputs, self._encode)
 
     def _look(self, view: str, inputs: Tensor) -> Outputs:
-        return self.look(inputs, self.average.network) if view == "teacher" else self.look(inputs, None, self._encode)
+        if view == "teacher":
+            return self.look(inputs, self.average.network, self._encode if self.freeze_encoder else None)
+        return self.look(inputs, self.network, self._encode)
 
     def logs_this_batch(self, batch: Batch) -> bool:
         """Only the last batch of every ``log_every_n_steps``-th step is logged, since logging is slow."""
@@ -258,23 +263,25 @@ class SSLModule(Model):
         wrapper = self.trainer.strategy.model
         if isinstance(wrapper, DistributedDataParallel) and self.device.type == "cpu" and distributed.world_size() > 2:
             wrapper.register_comm_hook(None, distributed.average_in_any_order)
-        trains_encoder, views = not self.freeze_encoder, self.data.views
-        self._skips_rejected = (
-            self.skip_rejected and self.ignores_rejected_rows and trains_encoder and self.device.type == "cpu"
-        )
-        self._use_views(views)
-        self._encode: Callable[[Tensor], Tensor] | None = None
-        compiles = self.compile_step
-        if compiles is None:
-            long_image_run = trains_encoder and self.spec.modality == "image" and self.steps >= STEPS_WORTH_COMPILING
-            compiles = long_image_run and self.device.type == "cuda" and bool(importlib.util.find_spec("triton"))
-        if compiles:
-            self._skips_rejected = False  # each new shape would compile again
+        trains_encoder, on_cpu = not self.freeze_encoder, self.device.type == "cpu"
+        self._compiles = trains_encoder and self._wants_compiling()
+        # Compiled, each new number of rows would compile again.
+        may_skip = self.skip_rejected and self.ignores_rejected_rows and not self._compiles
+        self._skips_rejected = may_skip and trains_encoder and on_cpu
+        self._encode: Callable[[Tensor], Tensor] | None = None if trains_encoder else nn.Identity().forward
+        self._use_views(self.data.views)
+        if self._compiles:
             # CUDA graphs reuse their gradient memory, which accumulation needs to keep.
             mode = "reduce-overhead" if self.trainer.accumulate_grad_batches == 1 else None
             self._encode = torch.compile(self.network.encoder.forward, mode=mode, dynamic=False)
-            if self.device.type == "cuda":
-                self._use_views(views, partial(torch.compile, mode=mode, dynamic=False))
+            if not on_cpu:
+                self._use_views(self.data.views, partial(torch.compile, mode=mode, dynamic=False))
+
+    def _wants_compiling(self) -> bool:
+        if self.compile_step is not None:
+            return self.compile_step
+        long_image_run = self.spec.modality == "image" and self.steps >= STEPS_WORTH_COMPILING
+        return long_image_run and self.device.type == "cuda" and bool(importlib.util.find_spec("triton"))
 
     def _use_views(self, views: Views, wrap: Callable[[Callable], Callable] = lambda function: function) -> None:
         self._labeled, self._weak, self._strong = map(wrap, (views.labeled, views.weak, views.strong))

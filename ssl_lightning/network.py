@@ -19,7 +19,7 @@ class Network(nn.Module):
         self.encoder, self.head = encoder, head
 
     def forward(self, inputs: Tensor, encode: Callable[[Tensor], Tensor] | None = None) -> Outputs:
-        """``encode`` stands in for the encoder; it is its compiled form."""
+        """``encode`` stands in for the encoder; it is its compiled form, or does nothing if it has run."""
         # The copy frees the features from a CUDA graph's memory, which its next replay overwrites.
         features = self.encoder(inputs) if encode is None else encode(inputs).clone()
         return Outputs(features, self.head(features))

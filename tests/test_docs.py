@@ -52,14 +52,21 @@ def test_examples_run_and_links_lead_somewhere(page, stand_ins):
     for language, code in re.findall(r"```(bash|python)\n(.*?)```", text, re.S):
         if language == "python":
             shortened = re.sub(r"max_steps=[\d_]+", "max_steps=2", code)
-            exec(shortened.replace("DataModule(num_labeled", "DataModule(unlabeled_batch=2, labeled_batch=2, num_labeled"), {"__name__": "example"})
+            exec(
+                shortened.replace(
+                    "DataModule(num_labeled", "DataModule(unlabeled_batch=2, labeled_batch=2, num_labeled"
+                ),
+                {"__name__": "example"},
+            )
         for line in code.replace("\\\n", "").splitlines() if language == "bash" else ():
             if line.startswith("ssl-lightning "):
                 run_line(shlex.split(line, comments=True)[1:])
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page
         assert path.exists()
-        assert not anchor or re.search(rf"^#+ {anchor.replace('-', '.')}$", path.read_text(encoding="utf-8"), re.I | re.M)
+        assert not anchor or re.search(
+            rf"^#+ {anchor.replace('-', '.')}$", path.read_text(encoding="utf-8"), re.I | re.M
+        )
 
 
 def test_the_example_method_is_short_and_learns_through_the_command_line(monkeypatch):

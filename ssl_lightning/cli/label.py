@@ -19,11 +19,11 @@ from ssl_lightning.files import holds_users_work, refuse_overwrite
 from ssl_lightning.module import SSLModule
 from ssl_lightning.run_folder import RunFolder, read_json
 from ssl_lightning.selection.certificate import certified_count, expected_coverage
-from ssl_lightning.selection.queries import CANDIDATES_PER_QUERY, most_informative
+from ssl_lightning.selection.queries import most_informative
 
 AUDIT_SIZES = (100, 250, 500, 1_000, 2_000)
 DEFAULT_AUDIT_SIZE = 1_000
-NEXT_ROWS = 100
+NEXT_ROWS, NEXT_CANDIDATES = 100, 10_000
 
 
 def label(
@@ -123,8 +123,8 @@ def _list_next_rows(
     free = np.setdiff1d(np.arange(len(pool)), sheet.sample(sheet.issued_size() or 0))
     if holds_users_work(path) or not len(free):
         return
-    unsure = free[scores[free].argsort()[: CANDIDATES_PER_QUERY * NEXT_ROWS]]
-    features = model.infer(data, torch.from_numpy(pool[unsure]), model.average.network).features.cpu()
-    chosen = most_informative(features, torch.from_numpy(scores[unsure]), NEXT_ROWS)
-    save_table(path, labeling_sheet(data.listing, pool[unsure[chosen.numpy()]]), for_editing=True)
+    candidates = data.rng(6).permutation(free)[:NEXT_CANDIDATES]
+    features = model.infer(data, torch.from_numpy(pool[candidates]), model.average.network).features.cpu()
+    chosen = most_informative(features, torch.from_numpy(scores[candidates]), NEXT_ROWS)
+    save_table(path, labeling_sheet(data.listing, pool[candidates[chosen.numpy()]]), for_editing=True)
     print(f"For a better model, label the rows in {path}, and fit again with --data.labels {path}.")

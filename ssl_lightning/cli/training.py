@@ -164,7 +164,10 @@ class CLI(LightningCLI):
             warnings.filterwarnings("ignore", "Total length of")
             if getattr(self.trainer, self.command)(model, self.datamodule):
                 return
-        part, summary = "test" if self.command == "test" else "val", RunFolder(Path(self.config.ckpt_path).parent).summary
+        part, summary = (
+            "test" if self.command == "test" else "val",
+            RunFolder(Path(self.config.ckpt_path).parent).summary,
+        )
         if part == "val" or not summary.exists():
             raise UsageError(f"The data has no {part} rows. Add a {part}/ folder to it, and fit again.")
         print(f"The data has no test rows, so this is what fit measured.\n{describe(read_json(summary))}")

@@ -59,7 +59,9 @@ class TimmEncoder(ImageEncoder):
         """Load ``name``; given the ``config`` of an earlier load, build the architecture only."""
         import timm
 
-        model: Any = timm.create_model(name if config is None else config["architecture"], config is None, num_classes=0)
+        model: Any = timm.create_model(
+            name if config is None else config["architecture"], config is None, num_classes=0
+        )
         if size and hasattr(model, "set_input_size"):
             model.set_input_size(img_size=(size, size))
         own = config or {"architecture": model.pretrained_cfg["architecture"]} | timm.data.resolve_data_config(

@@ -18,7 +18,6 @@ class PiModel(SSLModule):
     """
 
     gradient_views: tuple[str, ...] = ("student", "weak")
-    target_view = "weak"
     tasks = ("classification", "regression")
     has_pseudo_labels = False
 

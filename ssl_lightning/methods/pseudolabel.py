@@ -15,11 +15,13 @@ class PseudoLabel(FixMatch):
     averaged model's value on a weak view, every row is kept, and the loss is on the strong view.
     """
 
+    gradient_views = ("weak",)
     tasks = ("classification", "regression")
     ignores_rejected_rows = True
 
     def build_state(self) -> None:
-        self.gradient_views = ("strong",) if self.task.name == "regression" else ("weak",)
+        if self.task.name == "regression":
+            self.gradient_views, self.target_view = ("strong",), "teacher"
 
     def propose(self, step: Step) -> PseudoLabels:
         if self.task.name == "classification":

@@ -72,6 +72,8 @@ def test_balancing_evens_out_a_gap_that_few_labels_explain():
     assert (balance(probs, num_labeled=200).target == 0).sum() > 640
 
 
-def test_queries_cover_each_cluster_of_uncertain_rows():
-    features = torch.eye(4).repeat_interleave(10, dim=0) + 0.01 * torch.randn(40, 4)
-    assert sorted((most_informative(features, torch.arange(40.0), 3) // 10).tolist()) == [0, 1, 2]
+def test_queries_are_doubtful_rows_from_every_cluster():
+    clusters = torch.arange(400) % 4
+    chosen = most_informative(torch.eye(4)[clusters] + 0.05 * torch.randn(400, 4), torch.arange(400.0), 20)
+    assert len(chosen.unique()) == 20 and len(clusters[chosen].unique()) == 4
+    assert chosen.float().mean() < 100  # the least certain quarter; random rows would average 200
