@@ -98,7 +98,7 @@ def tuning(name: str, rows: int) -> list:
         data = TensorDataModule(inputs[:32], [0, 1] * 16, inputs[32:], modality=modality, **batches)
         with tempfile.TemporaryDirectory() as folder:
             history = History(f"{folder}/metrics.csv")
-            fit(FixMatch(0.0, freeze=False, skip_rejected=False), data, *plugins, history, max_steps=9)
+            fit(FixMatch(0.0, freeze=False, skip_rejected=False), data, *plugins, history, max_steps=16)
         return history.seconds_per_step
 
     theirs, ours, rewarded = seconds(plain_step, 1), our_step(), our_step(SemiReward())

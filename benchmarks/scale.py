@@ -3,6 +3,7 @@
 python -m benchmarks.scale
 """
 
+import os
 import resource
 import subprocess
 import sys
@@ -54,7 +55,8 @@ def pool_sizes() -> Iterator[list]:
             run.trainer.fit(run.model, run.datamodule)
             setup = time.perf_counter() - start - run.history.seconds
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-            labeling = seconds(lambda: label(out, output=f"{out}/labels.csv"), 1, False)
+            timed = rows in (100_000, 1_000_000)
+            labeling = seconds(lambda: label(out, output=f"{out}/labels.csv"), 1, False) if timed else ""
             yield [f"{rows:,}", setup, f"{1000 * run.history.seconds_per_step:.2f}", labeling, f"{peak:.2f}"]
 
 
@@ -100,7 +102,12 @@ class CountCollectives(Callback):
 
 
 def result_of(*options: str) -> str:
-    done = subprocess.run([sys.executable, "-m", "ssl_lightning", "fit", *options], capture_output=True, text=True)
+    with tempfile.TemporaryDirectory() as cache:
+        program, environment = (
+            [sys.executable, "-m", "ssl_lightning", "fit"],
+            os.environ | {"SSL_LIGHTNING_CACHE": cache},
+        )
+        done = subprocess.run([*program, *options], capture_output=True, text=True, env=environment)
     if done.returncode:
         raise RuntimeError(done.stderr)
     return done.stdout.split("RESULT ")[1].splitlines()[0]

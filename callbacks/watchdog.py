@@ -9,7 +9,7 @@ from tqdm import tqdm
 from ssl_lightning.batch import Batch
 from ssl_lightning.module import SSLModule
 
-MAX_PATIENCE = 1_000
+MIN_PATIENCE, MAX_PATIENCE = 10, 1_000  # steps
 COLLAPSED_SHARE = 0.97
 MIN_ROWS = 8
 
@@ -54,7 +54,7 @@ class Watchdog(Callback):
         if not is_present:
             self.last_healthy[symptom] = module.global_step
             self.warnings.pop(symptom, None)  # the report shows only what lasted to the end
-        return module.global_step - self.last_healthy[symptom] >= min(MAX_PATIENCE, module.steps / 2)
+        return module.global_step - self.last_healthy[symptom] >= min(MAX_PATIENCE, max(MIN_PATIENCE, module.steps / 2))
 
     def _warn(self, symptom: str, message: str) -> None:
         if symptom not in self.warnings:

@@ -3,7 +3,7 @@
 import copy
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -21,12 +21,13 @@ from ssl_lightning.datamodules.overview import overview
 from ssl_lightning.datamodules.readers.labels import parse_values
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.sampling import Loader, RowStream, SizedLoader, equal_class_repeats
-from ssl_lightning.datamodules.stores import FileStore, Store
+from ssl_lightning.datamodules.stores import FileStore, Store, TensorStore
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.encoders.defaults import default_encoder
 from ssl_lightning.errors import UsageError, require
 
 SPLITS = ("labeled", "unlabeled", "cal", "th", "val", "test")
+MAX_MAPPED_ROWS = 40_000
 Splits = dict[str, np.ndarray]
 
 
@@ -188,6 +189,7 @@ class SSLDataModule(LightningDataModule):
         self._labeled_draws = labeled[equal_class_repeats(self.strata[labeled.numpy()])]
         self._labeled_stream = RowStream(len(self._labeled_draws), self.seed, 0)
         self.draw_only(torch.arange(len(pool)))
+        self._batch_inputs: Callable[[Tensor], Tensor] = self.inputs
         values = self.targets[labeled].float()
         contents = [self.digests, self.targets.numpy(), repr(self.classes), labeled.numpy(), pool.numpy()]
         self.spec = DataSpec(
@@ -224,6 +226,13 @@ class SSLDataModule(LightningDataModule):
         """The pool positions that these batches draw, over all ranks."""
         return self._drawn[self._pool_stream.read(first_batch * self.unlabeled_batch, batches * self.unlabeled_batch)]
 
+    def map_batches(self, function: Callable[[Tensor], Tensor]) -> None:
+        """Let training batches hold ``function`` of the stored features, computed ahead if they are few."""
+        if isinstance(self.store, TensorStore) and len(self.store.values) <= MAX_MAPPED_ROWS:
+            self._batch_inputs = TensorStore(torch.cat([*map(function, self.store.values.split(8192))])).take
+        else:
+            self._batch_inputs = lambda rows: function(self.inputs(rows))
+
     def draw_only(self, positions: Tensor) -> None:
         """Let batches draw from these pool positions alone."""
         self._drawn, self._pool_stream = positions, RowStream(len(positions), self.seed, 1)
@@ -240,7 +249,7 @@ class SSLDataModule(LightningDataModule):
         parts = [labeled, self.splits["unlabeled"][pool_rows]]
         if self.listing.paraphrases:
             parts.append(parts[1] + len(self.listing))
-        inputs = self.inputs(torch.cat(parts)).split([len(part) for part in parts])
+        inputs = self._batch_inputs(torch.cat(parts)).split([len(part) for part in parts])
         return Batch(number, inputs[0], self.targets[labeled], inputs[1], pool_rows, *inputs[2:])
 
     def train_dataloader(self) -> Any:

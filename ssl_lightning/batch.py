@@ -24,11 +24,6 @@ class Batch(NamedTuple):
     rows: Tensor  # each unlabeled row's position in the pool
     paraphrases: Tensor | None = None
 
-    def map_inputs(self, function: Callable[[Tensor], Tensor]) -> "Batch":
-        names = ("labeled", "unlabeled", "paraphrases")
-        mapped: dict[str, Any] = {name: function(x) for name in names if (x := getattr(self, name)) is not None}
-        return self._replace(**mapped)
-
 
 class EvalBatch(NamedTuple):
     """Rows to score. Inputs past the last target only keep a rank without rows in step."""
@@ -121,6 +116,8 @@ class TrainingData(Protocol):
     def bind(self, encoder: Any, frozen: bool, held_out: bool) -> None: ...
 
     def inputs(self, rows: Tensor) -> Tensor: ...
+
+    def map_batches(self, function: Callable[[Tensor], Tensor]) -> None: ...
 
     def draw_only(self, positions: Tensor) -> None: ...
 

@@ -155,8 +155,6 @@ class SSLModule(Model):
         if self._compiles:
             torch.compiler.cudagraph_mark_step_begin()
         with torch.autocast(self.device.type, enabled=False):  # only the encoder runs in 16 bits
-            if self.freeze_encoder:  # views of the normalised features: cheaper, and blind to an encoder's scale
-                batch = batch.map_inputs(self.network.encoder)
             views = self.gradient_views if len(batch.rows) else ()
             step = Step(batch, self._labeled(batch.labeled), views, self.make_view, self._learn, self._look)
             pseudo = self._pseudo_labels(step) if views else None
@@ -256,6 +254,10 @@ class SSLModule(Model):
         factor = partial(optimization.lr_factor, steps=self.steps, warmup=self.optimization.warmup)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_fit_start(self) -> None:
+        if self.freeze_encoder:  # views of the normalised features are cheaper, and blind to an encoder's scale
+            self.data.map_batches(lambda features: self.network.encoder(features.to(self.device)))
 
     def on_train_start(self) -> None:
         self.train()

@@ -9,7 +9,7 @@ from ssl_lightning.batch import NO_TOKEN, Preprocessing
 from ssl_lightning.encoders.base import Encoder
 
 MAX_TOKENS = 512
-TOKENS_PER_PASS = 512  # on a CPU; enough to fill its matrix units
+MIN_PASS_TOKENS, MAX_PASS_TOKENS = 512, 2048  # on a CPU, larger passes fill its matrix units but pad more
 
 
 class TextEncoder(Encoder):
@@ -35,8 +35,9 @@ class TextEncoder(Encoder):
         ends = ((inputs != NO_TOKEN) * torch.arange(1, inputs.shape[1] + 1)).amax(dim=1).clamp(min=1)
         order = ends.argsort(descending=True, stable=True)
         waiting, features = order, []
+        budget = int((ends.sum() // 12).clamp(MIN_PASS_TOKENS, MAX_PASS_TOKENS))
         while len(waiting):  # texts of about one length share a pass
             width = int(ends[waiting[0]])
-            rows, waiting = waiting.tensor_split([-(-TOKENS_PER_PASS // width)])
+            rows, waiting = waiting.tensor_split([-(-budget // width)])
             features.append(self.encode(inputs[rows, :width]))
         return torch.cat(features)[order.argsort()]

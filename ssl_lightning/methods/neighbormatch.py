@@ -32,6 +32,7 @@ class NeighborMatch(SSLModule):
         self.register_buffer("shift", torch.zeros(self.task.num_outputs))
 
     def on_fit_start(self) -> None:
+        super().on_fit_start()
         vars(self).pop("graph", None)
         generator = torch.Generator().manual_seed(self.data.seed)
         labeled, self.positions = (
