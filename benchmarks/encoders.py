@@ -4,8 +4,11 @@ python -m benchmarks.encoders
 """
 
 import os
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
+from itertools import starmap
 from typing import Any
 from unittest import mock
 
@@ -78,35 +81,62 @@ def encodings() -> Iterator[list]:
         yield [name, theirs, ours, ours / theirs]
 
 
-def tuning(name: str, rows: int) -> list:
-    """A FixMatch step on ``rows`` labeled and as many unlabeled rows, all of them accepted."""
+class TimedSemiReward(SemiReward):
+    """Two whole runs differ by more than the plug-in costs, so it times its own two hooks."""
+
+    spent = 0.0
+
+    def refine(self, *args: Any) -> Any:
+        self.spent -= time.perf_counter()
+        pseudo = super().refine(*args)
+        self.spent += time.perf_counter()
+        return pseudo
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        self.spent += seconds(lambda: SemiReward.on_train_batch_end(self, *args), 1, False)
+
+
+def our_steps(name: str, rows: int, *plugins: Any) -> History:
+    """FixMatch on ``rows`` labeled and as many unlabeled rows, all of them accepted."""
     items, modality = sample(name, 96), listing(name).modality
-    model, encode = plain(modality, padding="max_length", max_length=256)
+    inputs = items if modality == "text" else [decode_audio(item, 16_000) for item in items]
+    batches = {"labeled_batch": rows, "unlabeled_batch": rows}
+    data = TensorDataModule(inputs[:32], [0, 1] * 16, inputs[32:], modality=modality, **batches)
+    with tempfile.TemporaryDirectory() as folder:
+        history = History(f"{folder}/metrics.csv")
+        fit(FixMatch(0.0, freeze=False, skip_rejected=False), data, *plugins, history, max_steps=16)
+    return history
+
+
+def tuning(name: str, rows: int) -> list:
+    items = sample(name, 3 * rows)
+    model, encode = plain(listing(name).modality, padding="max_length", max_length=256)
     head = torch.nn.LazyLinear(2, device=DEVICE)
     head(encode(items[:1]))
     optimizer = torch.optim.AdamW([*model.train().parameters(), *head.parameters()], 1e-5)
 
     def plain_step() -> None:
-        logits = head(encode(items[: 3 * rows]))
+        logits = head(encode(items))
         optimizer.zero_grad()
         F.cross_entropy(logits, logits.argmax(dim=1)).backward()
         optimizer.step()
 
-    def our_step(*plugins: Any) -> float:
-        inputs = items if modality == "text" else [decode_audio(item, 16_000) for item in items]
-        batches = {"labeled_batch": rows, "unlabeled_batch": rows}
-        data = TensorDataModule(inputs[:32], [0, 1] * 16, inputs[32:], modality=modality, **batches)
-        with tempfile.TemporaryDirectory() as folder:
-            history = History(f"{folder}/metrics.csv")
-            fit(FixMatch(0.0, freeze=False, skip_rejected=False), data, *plugins, history, max_steps=16)
-        return history.seconds_per_step
+    theirs, ours = seconds(plain_step, 1), our_steps(name, rows).seconds_per_step
+    return [name, f"{rows} + {rows}", f"{theirs:.2f}", f"{ours:.3f}", theirs / ours]
 
-    theirs, ours, rewarded = seconds(plain_step, 1), our_step(), our_step(SemiReward())
-    return [name, f"{rows} + {rows}", f"{theirs:.2f}", f"{ours:.3f}", theirs / ours, f"{rewarded / ours - 1:+.1%}"]
+
+def reward_cost(name: str, rows: int) -> list:
+    plugin = TimedSemiReward()
+    total = our_steps(name, rows, plugin).seconds
+    return [name, f"{plugin.spent / (total - plugin.spent):.1%}"]
 
 
 if __name__ == "__main__":
     print_machine()
-    print_table(["Encoding", "Plain, rows/s", "Ours, rows/s", "Times faster"], encodings())
-    header = ["Fine-tuning", "Batch", "Plain, s", "Ours, s", "Times faster", "With SemiReward"]
-    print_table(header, (tuning(*case) for case in (("ag_news", 8), ("esc10", 4))))
+    chosen, cases = sys.argv[1:] or ["encoding", "tuning", "semireward"], (("ag_news", 8), ("esc10", 4))
+    if "encoding" in chosen:
+        print_table(["Encoding", "Plain, rows/s", "Ours, rows/s", "Times faster"], encodings())
+    if "tuning" in chosen:
+        print_table(["Fine-tuning", "Batch", "Plain, s", "Ours, s", "Times faster"], starmap(tuning, cases))
+    if "semireward" in chosen:
+        print_table(["Fine-tuning", "SemiReward adds"], starmap(reward_cost, cases))

@@ -4,7 +4,7 @@ python -m benchmarks.scale
 """
 
 import os
-import resource
+import re
 import subprocess
 import sys
 import tempfile
@@ -39,6 +39,11 @@ class Clusters(TensorDataModule):
         super().__init__(inputs=values[:labels], targets=classes[:labels], unlabeled=values[labels:], **kwargs)
 
 
+def peak_memory() -> float:
+    """In GB, on Linux. getrusage would count the parent's peak too."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 2**20
+
+
 def clusters(rows: int, out: str, *options: str) -> list[str]:
     data = ["--data=benchmarks.scale.Clusters", f"--data.rows={rows}"]
     return [*data, f"--out={out}", "--trainer.enable_progress_bar=false", *options]
@@ -54,7 +59,7 @@ def pool_sizes() -> Iterator[list]:
             )
             run.trainer.fit(run.model, run.datamodule)
             setup = time.perf_counter() - start - run.history.seconds
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+            peak = peak_memory()
             timed = rows in (100_000, 1_000_000)
             labeling = seconds(lambda: label(out, output=f"{out}/labels.csv"), 1, False) if timed else ""
             yield [f"{rows:,}", setup, f"{1000 * run.history.seconds_per_step:.2f}", labeling, f"{peak:.2f}"]
@@ -69,7 +74,7 @@ def cached_features() -> Iterator[list]:
 
 
 class WaitForData(Callback):
-    """Prints the share of the time spent between steps, and the memory that is not a file's."""
+    """Prints the share of the time spent between steps, and the peak memory."""
 
     waited = began = ended = 0.0
 
@@ -81,7 +86,7 @@ class WaitForData(Callback):
         self.ended = time.perf_counter()
 
     def on_train_end(self, *args: Any) -> None:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        peak = peak_memory()
         print(f"RESULT {self.waited / (self.ended - self.began):.1%} | {peak:.2f}")
 
 
