@@ -31,7 +31,7 @@ class RunCheckpoints(Callback):
         if isinstance(trainer.val_check_interval, float):  # a share of an epoch, and there are none
             steps = pl_module.steps * trainer.val_check_interval
             steps = max(100, steps / VALIDATIONS) if trainer.val_check_interval == 1 else steps
-            trainer.val_check_interval = max(1, int(steps)) * trainer.accumulate_grad_batches
+            trainer.val_check_interval = max(1, min(int(steps), pl_module.steps)) * trainer.accumulate_grad_batches
         self._validates = bool(len(pl_module.data.splits["val"]) and trainer.limit_val_batches)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:

@@ -35,7 +35,7 @@ class SSLDataModule(LightningDataModule):
     """A subclass lists its rows in :meth:`read` and divides them in :meth:`split`.
 
     Args:
-        labeled_batch: Labeled rows in a batch, over all ranks: 64, or 16 when fine-tuning.
+        labeled_batch: Labeled rows in a batch, over all ranks: 64, or 16 when fine-tuning; fewer for tiny data.
         unlabeled_batch: Unlabeled rows in a batch, over all ranks: 448, or 32 when fine-tuning.
         views: Makes the weak and strong views. By default, those that suit the input.
         seed: Decides the splits, the batches and the first weights. By default ``seed_everything``'s, or 0.
@@ -153,7 +153,10 @@ class SSLDataModule(LightningDataModule):
             self.draw_only(torch.arange(self.spec.pool_size))
             return
         self._frozen, self._held_out = frozen, held_out
-        usual = (16, 32) if encoder.pretrained and not frozen else (64, 448)
+        usual = [16, 32] if encoder.pretrained and not frozen else [64, 448]
+        if not frozen:  # a batch far larger than the data only repeats it; powers of two suit most rank counts
+            rows = len(self.rows_of("train", labeled=True)), len(self.rows_of())
+            usual = [min(size, max(8, 1 << (count - 1).bit_length())) for size, count in zip(usual, rows, strict=True)]
         self.labeled_batch, self.unlabeled_batch = (a or b for a, b in zip(self._asked_batches, usual, strict=True))
         self.views = self._asked_views or (FeatureViews() if frozen else self.default_views())
         if frozen and isinstance(self.views, ImageViews | TextViews | AudioViews):

@@ -23,6 +23,8 @@ from ssl_lightning.progress import progress_bar
 
 VERSION = "1"  # raise it when a decoder or an encoder's pooling changes its result
 CHUNK_ROWS = {"image": 32, "audio": 32, "text": 512, "tensor": 512}
+MAX_CHUNK_BYTES = 2**24
+MAX_TUNED_SECONDS = 120  # a training batch is padded to its longest clip
 CHARACTERS_PER_TOKEN = 50  # a generous bound, so that the rest of a long text is never tokenized
 SECONDS_BETWEEN_SHARDS = 5
 
@@ -83,7 +85,10 @@ class RawRows:
 
     def _chunks(self, rows: np.ndarray, activity: str, scale: int = 1) -> Iterator[dict[int, np.ndarray]]:
         size = scale * CHUNK_ROWS[self.modality]
-        chunks = [rows[start : start + size].tolist() for start in range(0, len(rows), size)]
+        starts = np.arange(len(rows)) % size == 0
+        if self.modality == "audio":  # long recordings are decoded a few at a time
+            starts |= np.diff(self._sizes(rows).cumsum() // MAX_CHUNK_BYTES, prepend=0) > 0
+        chunks = [chunk.tolist() for chunk in np.split(rows, np.flatnonzero(starts)[1:]) if len(chunk)]
         decoded = prefetch(self.decode, chunks, min(16, torch.get_num_threads()))
         with progress_bar(activity, "rows", total=len(rows), disable=distributed.rank() > 0 or not chunks) as bar:
             for chunk, arrays in zip(chunks, decoded, strict=True):
@@ -113,6 +118,11 @@ class RawRows:
         if self.decode(np.flatnonzero(sizes == 0).tolist()):  # names the faults again, unless they are gone
             path.unlink(missing_ok=True)
             return self.pack()
+        if self.modality == "audio":
+            for row in np.flatnonzero(sizes > MAX_TUNED_SECONDS * self.preprocessing.sample_rate).tolist():
+                self.faults[row] = (
+                    f"is over {MAX_TUNED_SECONDS} s, the limit for fine-tuning. Cut it, or freeze the encoder."
+                )
         return FileStore(path, sizes, index["dtype"], index["shape"])
 
     @torch.no_grad()
@@ -167,13 +177,14 @@ class RawRows:
 
     def _by_length(self, rows: np.ndarray) -> np.ndarray:
         """Put rows of about one length together, to save padding."""
-        if self.modality not in ("text", "audio"):
-            return np.sort(rows)
+        are_sequences = self.modality in ("text", "audio")
+        return rows[self._sizes(rows).argsort(kind="stable")] if are_sequences else np.sort(rows)
 
-        def size(item: Any) -> int:
-            return len(item) if not self.are_paths else Path(item).stat().st_size if Path(item).is_file() else 0
-
-        return rows[np.argsort([size(self.inputs[row]) for row in rows], kind="stable")]
+    def _sizes(self, rows: np.ndarray) -> np.ndarray:
+        items = (self.inputs[row] for row in rows)
+        if not self.are_paths:
+            return np.array([*map(len, items)], int)
+        return np.array([path.stat().st_size if path.is_file() else 0 for path in map(Path, items)], int)
 
 
 def report_faults(faults: dict[str, str], skip: bool) -> str:

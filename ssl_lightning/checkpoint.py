@@ -45,14 +45,11 @@ class SafeCheckpointIO(TorchCheckpointIO):
     """Keeps the previous file until the new one is whole, and refuses a damaged one by name."""
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        try:
-            with atomic(Path(path)) as partial:
+        with atomic(Path(path)) as partial:
+            try:
                 torch.save(checkpoint, partial)
-        except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
-            raise UsageError(
-                f"Could not write {path} ({error}). The previous checkpoint is intact: "
-                "free some disk space and run the same command again."
-            ) from error
+            except RuntimeError as error:  # how torch reports a failed write
+                raise OSError(str(error)) from error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return read_checkpoint(path)

@@ -18,6 +18,7 @@ def own_folders(tmp_path, monkeypatch):
     """Each test has its own cache, working folder and seed."""
     monkeypatch.setenv("SSL_LIGHTNING_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("PL_GLOBAL_SEED", "0")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # the same numbers on every CPU
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
 

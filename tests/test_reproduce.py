@@ -25,7 +25,8 @@ def test_a_rows_command_builds_the_method_that_it_names(cell):
 
 def test_a_job_index_runs_one_seed_of_a_users_method_and_only_once(capsys):
     official.cifar10_hub(Path("data"))
-    options = "--only=^cifar10.(FixMatch|.*FlexMatch)$ --method=ssl_lightning.FlexMatch --seeds=2 --index=3 --root=grid"
+    options = r"--only=^cifar10\s(FixMatch|.*FlexMatch)$ --method=ssl_lightning.FlexMatch"
+    options += " --seeds=2 --index=3 --root=grid"
     small = "--data.source=data --data.num_labeled=4 --data.unlabeled_batch=2 "
     small += "--model.encoder=wrn-10-1 --trainer.max_steps=2"
     assert reproduce.main([*options.split(), *small.split()]) == 0

@@ -1,14 +1,12 @@
 """CSV files that are safe to open in a spreadsheet."""
 
 import re
-import uuid
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
 from ssl_lightning.datamodules.readers.labels import PLAIN_NUMBER
-from ssl_lightning.errors import UsageError
+from ssl_lightning.files import atomic
 
 # Text that already has apostrophes before such a start gets one more, which keeps escaping reversible.
 _FORMULA_START = re.compile(r"'*([\t\r]|\s*[=+\-@])")
@@ -30,18 +28,7 @@ def unescape(cell: str) -> str:
 
 def write_csv(path: str | Path, frame: pd.DataFrame, encoding: str = "utf-8") -> None:
     """Write ``frame`` without its index as UTF-8. The file appears whole or not at all."""
-    path = Path(path)
-    temporary = path.parent / f".{uuid.uuid4().hex}.tmp"
     safe = frame.astype(object).map(escape).rename(columns=escape)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(Path(path)) as partial:
         # With CRLF as the line end, cells that hold either character are quoted.
-        safe.to_csv(temporary, index=False, encoding=encoding, lineterminator="\r\n", errors="backslashreplace")
-        temporary.replace(path)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {path}: {error.strerror}. Close it if it is open, or choose another path."
-        ) from error
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+        safe.to_csv(partial, index=False, encoding=encoding, lineterminator="\r\n", errors="backslashreplace")

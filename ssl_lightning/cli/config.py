@@ -1,12 +1,17 @@
 """Recipes, and comparing a command's config with the one in its run folder."""
 
+import re
 from collections.abc import Iterator
+from difflib import get_close_matches
+from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from jsonargparse import Namespace
+from lightning.pytorch import Trainer
 
+from ssl_lightning import callbacks, datamodules, methods
 from ssl_lightning.cli import RECIPES, recipe_names
 from ssl_lightning.encoders.defaults import FROM_SCRATCH
 from ssl_lightning.errors import UsageError
@@ -74,7 +79,19 @@ def make_paths_absolute(config: Namespace) -> None:
 def condense(message: str) -> str:
     """jsonargparse's error, without its account of every type that it tried."""
     lines = (line.strip(" -") for line in message.splitlines())
-    return " ".join(dict.fromkeys(line for line in lines if not line.startswith(PARSER_NOISE)))
+    return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(PARSER_NOISE)))
+
+
+def suggest(message: str, arguments: list[str]) -> str:
+    """Names of classes and settings that are close to the words of ``arguments`` that ``message`` rejects."""
+    classes = [getattr(home, name) for home in (methods, callbacks, datamodules) for name in home.__all__]
+    bases = {base for cls in (*classes, Trainer) for base in cls.__mro__}
+    known = {cls.__name__ for cls in classes} | {name for base in bases for name in signature(base.__init__).parameters}
+    typed = {word for argument in arguments if "/" not in argument for word in re.findall(r"\w+", argument)}
+    unknown = sorted(typed & set(re.findall(r"\w+", message)) - known - {"model", "data", "trainer"})
+    spellings = {name.lower(): name for name in known}
+    guesses = [spellings[near] for word in unknown for near in get_close_matches(word.lower(), spellings, 1, 0.75)]
+    return f" Did you mean {' and '.join(guesses)}?" if guesses else ""
 
 
 def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -23,7 +23,7 @@ from ssl_lightning import datamodules, hardware
 from ssl_lightning.callbacks import History, Plugin, RunCheckpoints, StepProgressBar, Watchdog
 from ssl_lightning.checkpoint import SafeCheckpointIO
 from ssl_lightning.cli import recipe_names
-from ssl_lightning.cli.config import condense, default_method, differences, expand_recipe, make_paths_absolute
+from ssl_lightning.cli.config import condense, default_method, differences, expand_recipe, make_paths_absolute, suggest
 from ssl_lightning.cli.results import write_results
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.readers.spreadsheet import write_csv
@@ -42,6 +42,11 @@ TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
     "enable_model_summary": False,
 }
+HELP = (
+    "Give --data.source a folder or a table, or pick a --recipe. For the data's other options, see "
+    "--data.help SourceDataModule; for a method's, --model.help FixMatch; for a plug-in's, "
+    "--trainer.callbacks.help PabLO."
+)
 LOGGER_ID_ARGUMENTS = ("id", "run_id", "experiment_key", "version")
 
 
@@ -63,7 +68,12 @@ class CLI(LightningCLI):
             save_config_callback=None,
             trainer_defaults=TRAINER_DEFAULTS,
             seed_everything_default=0,
-            parser_kwargs={"prog": f"ssl-lightning {command}", "exit_on_error": False, "allow_abbrev": False},
+            parser_kwargs={
+                "prog": f"ssl-lightning {command}",
+                "exit_on_error": False,
+                "allow_abbrev": False,
+                "description": HELP,
+            },
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -225,9 +235,9 @@ def build(command: str, arguments: list[str]) -> CLI:
     try:
         return CLI(command, arguments)
     except ArgumentError as error:
-        raise UsageError(
-            f"{condense(str(error))}\nSee `ssl-lightning {command} --help`, or add --print_config."
-        ) from error
+        message = condense(str(error))
+        hint = suggest(message, arguments) or f" See `ssl-lightning {command} --help`."
+        raise UsageError(f"{message.rstrip('.')}.{hint}") from error
     except ValueError as error:  # jsonargparse wraps what a callback's constructor raises
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, UsageError):
@@ -245,9 +255,9 @@ def run(command: str, arguments: list[str]) -> None:
 
 def open_run(path: str | Path) -> tuple[SSLModule, SSLDataModule]:
     """A run's model on the best device, and its data, split as it was in training."""
-    cli, device = build("test", [str(path)]), hardware.best_device()
+    cli, device = build("test", [str(path), "--seed_everything=false"]), hardware.best_device()
     model, data = SSLModule.load_from_checkpoint(cli.config.ckpt_path, device).eval(), cli.datamodule
-    data.prints_overview = False
+    data.seed, data.prints_overview = model.spec.seed, False
     data.setup()
     model.bind(data, device, model.spec.held_out)
     if data.spec.fingerprint != model.spec.fingerprint:

@@ -74,3 +74,13 @@ def test_jobs_that_fill_one_cache_at_once_agree(encoders, paths):
     for result in results:
         torch.testing.assert_close(result, job(None))
     assert len([*Path("cache/rows").glob("*.bin")]) == 1 and not [*Path("cache").rglob(".partial*")]
+
+
+def test_long_recordings_are_decoded_a_few_at_a_time_and_refused_for_fine_tuning(monkeypatch):
+    monkeypatch.setattr("ssl_lightning.datamodules.decoding.MAX_CHUNK_BYTES", 1000)
+    raw = RawRows(
+        [np.zeros(length, np.float32) for length in (5, 5, 1201, 1200)], "audio", Preprocessing(sample_rate=10)
+    )
+    assert [[*chunk] for chunk in raw._chunks(np.arange(4), "")] == [[0, 1], [2], [3]]
+    raw.pack()
+    assert [*raw.faults] == [2]

@@ -222,3 +222,15 @@ def test_compiled_steps_equal_eager_ones(monkeypatch):
 def test_an_unsuitable_encoder_is_refused_with_advice(encoder, advice):
     with pytest.raises(ssl.UsageError, match=advice):
         fit(ssl.FixMatch(encoder=encoder), Blobs(), 1)
+
+
+@pytest.mark.parametrize(
+    ("native", "allowed", "expected"),
+    [(True, True, torch.bfloat16), (False, True, torch.float32), (True, False, torch.float32)],
+)
+def test_bf16_is_the_default_only_where_the_hardware_has_it(monkeypatch, native, allowed, expected):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    net, seen = Net(), set()
+    net.register_forward_hook(lambda module, inputs, output: seen.add(output.dtype))
+    fit(ssl.FixMatch(encoder=net, mixed_precision=allowed), Blobs(), 2, accelerator="cpu")
+    assert seen == {expected}

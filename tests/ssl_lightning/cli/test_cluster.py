@@ -149,7 +149,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(torch, "save", save_half)
-    with pytest.raises(UsageError, match="previous checkpoint is intact"):
+    with pytest.raises(UsageError, match=r"No space left.*earlier version is intact"):
         command("", *arguments("run"))
     assert read_checkpoint("run/last.ckpt")["global_step"] == 7
     assert not [*Path("run").glob(".partial*")]

@@ -123,7 +123,8 @@ def test_changed_data_and_changed_settings_are_refused_and_nothing_is_overwritte
         ("fit --data.source=nowhere", "no such file or folder"),
         ("fit --recipe=cifar11", "one of .*cifar10,"),
         ("fit --recipe=cifar10 --data.source=nowhere", "no copy of CIFAR10 in nowhere"),
-        (f"{BLOBS} --model=FixMatch --model.treshold=0.5", "treshold"),
+        (f"{BLOBS} --model=FixMatch --model.treshold=0.5", "treshold.*Did you mean threshold"),
+        (f"{BLOBS} --trainer.callbacks+=Pablo", "Did you mean PabLO"),
         (f"{BLOBS} --trainer.max_step=3", "max_step"),
         (f"{BLOBS} --model.lr=-1", "lr is -1.0, but must be above 0"),
         (f"{BLOBS} --trainer.callbacks+=PabLO --trainer.callbacks.max_error=5", "max_error is 5"),
@@ -157,6 +158,20 @@ def test_own_network_by_class_path_in_yaml_reloads_from_the_checkpoint():
     command(f"{BLOBS} --config=mine.yaml")
     (run,) = Path("runs").iterdir()
     assert len(SSLModule.load_from_checkpoint(run / "best.ckpt").backbone.model) == 5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--trainer.fast_dev_run=true",
+        "--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor=val_accuracy --trainer.num_sanity_val_steps=1",
+        "--trainer.callbacks+=ModelCheckpoint --trainer.callbacks+=LearningRateMonitor --trainer.logger=true",
+        "--trainer.gradient_clip_val=1 --trainer.precision=bf16-mixed --trainer.max_time=00:00:05:00",
+    ],
+)
+def test_lightnings_usual_options_work(options):
+    command(f"{BLOBS} {options} --out=run")
+    assert summary("run")["steps"] == (1 if "fast_dev_run" in options else 6)
 
 
 def test_seeds_decide_the_run():

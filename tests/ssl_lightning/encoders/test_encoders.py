@@ -85,3 +85,13 @@ def test_wrong_encoders_are_refused(encoders):
         load_encoder(encoders["bert"], "audio", None)
     with pytest.raises(UsageError, match="Cannot load the image encoder 'no_such_net'"):
         load_encoder("no_such_net", "image", None)
+
+
+@pytest.mark.parametrize(("name", "modality"), MODELS)
+def test_bf16_features_are_float32_and_point_the_same_way(encoders, name, modality):
+    encoder, inputs = load_encoder(encoders[name], modality, None), samples(modality)[:2]
+    exact = encode(encoder, modality, inputs)
+    encoder.compute_dtype = torch.bfloat16
+    fast = encode(encoder, modality, inputs)
+    assert fast.dtype == torch.float32 and not torch.equal(fast, exact)
+    assert torch.cosine_similarity(fast, exact).min() > 0.99
