@@ -47,7 +47,7 @@ class SemiReward(Plugin):
 
     def build(self, module: SSLModule) -> dict[str, Any]:
         self.task, self.of_classes = module.task, not isinstance(module.task, Regression)
-        self.view = getattr(module, "target_view", "weak")  # the pass that the method has made anyway
+        self.view = module.target_view
         self.slots = min(self.memory, module.spec.pool_size)
         sizes = module.num_features, self.task.num_outputs if self.of_classes else BINS
         self.rewarder = PaperRewarder(*sizes) if self.paper else MemoryRewarder(*sizes, self.slots, self.of_classes)
