@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
+from scipy.stats import ttest_1samp
 
 from benchmarks.common import fit, print_table
 from benchmarks.data import features
@@ -87,9 +88,10 @@ def paper_thresholds(predicted: np.ndarray, wrong: np.ndarray, scores: np.ndarra
 
 def next_rows() -> Iterator[list]:
     """Accuracy on a fixed third of the pool that neither way may pick from."""
-    for name in (*NAMES, "cifar100"):
+    gains: list[float] = []
+    for name in NAMES:
         classes, results = features(name)[1].numpy(), []
-        for seed in range(5):
+        for seed in range(5, 20):
             labeled, pool = draw(classes, 4, "balanced", seed)
             pool = np.random.default_rng(seed).permutation(pool)[:4500]
             tested = len(pool) // 3
@@ -107,10 +109,17 @@ def next_rows() -> Iterator[list]:
                 ]
                 accuracies.append(100 * (predicted == classes[pool[:tested]]).mean())
             results.append(accuracies)
-        yield [name, *np.mean(results, axis=0)]
+        gains += [listed - random for _, random, listed in results]
+        yield [name, *np.mean(results, axis=0), gain(gains[-len(results) :])]
+    yield ["all", "", "", "", gain(gains)]
+
+
+def gain(differences: list[float]) -> str:
+    low, high = ttest_1samp(differences, 0).confidence_interval()
+    return f"{np.mean(differences):+.2f} ({low:+.2f} to {high:+.2f})"
 
 
 if __name__ == "__main__":
     rules = ["1,000 audit rows", "250 audit rows", "The paper's rule, 1,000 rows", "Threshold 0.95"]
     print_table(["Data", "Pool", "Rows", "Oracle coverage", *rules], certificates())
-    print_table(["Data", "4 labels a class", "+ 100 random rows", "+ next.csv"], next_rows())
+    print_table(["Data", "4 labels a class", "+ 100 random rows", "+ next.csv", "Gain (95% interval)"], next_rows())

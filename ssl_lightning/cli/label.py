@@ -24,6 +24,7 @@ from ssl_lightning.selection.queries import most_informative
 AUDIT_SIZES = (100, 250, 500, 1_000, 2_000)
 DEFAULT_AUDIT_SIZE = 1_000
 NEXT_ROWS, NEXT_CANDIDATES = 100, 10_000
+MAX_NEXT_CLASSES = 20  # with about one listed row a class, random rows did as well
 
 
 def label(
@@ -121,7 +122,7 @@ def _list_next_rows(
 ) -> None:
     path = folder.path / "next.csv"
     free = np.setdiff1d(np.arange(len(pool)), sheet.sample(sheet.issued_size() or 0))
-    if holds_users_work(path) or not len(free):
+    if holds_users_work(path) or not len(free) or model.task.num_outputs > MAX_NEXT_CLASSES:
         return
     candidates = data.rng(6).permutation(free)[:NEXT_CANDIDATES]
     features = model.infer(data, torch.from_numpy(pool[candidates]), model.average.network).features.cpu()
