@@ -85,8 +85,8 @@ def condense(message: str) -> str:
 def suggest(message: str, arguments: list[str]) -> str:
     """Names of classes and settings that are close to the words of ``arguments`` that ``message`` rejects."""
     classes = [getattr(home, name) for home in (methods, callbacks, datamodules) for name in home.__all__]
-    bases = {base for cls in (*classes, Trainer) for base in cls.__mro__}
-    known = {cls.__name__ for cls in classes} | {name for base in bases for name in signature(base.__init__).parameters}
+    constructors = {base.__init__ for cls in (*classes, Trainer) for base in cls.__mro__}  # type: ignore[misc]
+    known = {cls.__name__ for cls in classes} | {name for init in constructors for name in signature(init).parameters}
     typed = {word for argument in arguments if "/" not in argument for word in re.findall(r"\w+", argument)}
     unknown = sorted(typed & set(re.findall(r"\w+", message)) - known - {"model", "data", "trainer"})
     spellings = {name.lower(): name for name in known}
