@@ -71,6 +71,8 @@ def export(run: str | Path, output: str | Path, encoder: nn.Module | None = None
     model = SSLModule.load_from_checkpoint(checkpoint_of(run), **own)
     example, free, preprocessing = _signature(model)
     predictor = Predictor(model).eval().requires_grad_(False)
+    for tensor in (*predictor.parameters(), *predictor.buffers()):
+        tensor.data = tensor.data.contiguous()  # saving warns about channels-last and transposed weights
     program = torch.export.export(predictor, (example,), dynamic_shapes=({0: Dim.DYNAMIC, **free},))
     metadata = {"classes": model.spec.classes, "modality": model.spec.modality, "preprocessing": preprocessing}
     with deliver(Path(output)) as partial, partial.open("wb") as file:
