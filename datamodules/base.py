@@ -179,8 +179,7 @@ class SSLDataModule(LightningDataModule):
         self.split(self._held_out)  # refuse a wrong size before the slow part
         self.store = raw.encode(encoder) if self._frozen else raw.pack()
         if raw.faults:
-            faults = {listing.ids[row]: cause for row, cause in sorted(raw.faults.items())}
-            listing.notes.append(report_faults(faults, self.skip_unreadable))
+            listing.notes.append(report_faults(raw.faults, listing.ids, self.skip_unreadable))
             self.readable[[*raw.faults]] = False
             self._check_labels()
         if self.trainer is not None:

@@ -187,9 +187,9 @@ class RawRows:
         return np.array([path.stat().st_size if path.is_file() else 0 for path in map(Path, items)], int)
 
 
-def report_faults(faults: dict[str, str], skip: bool) -> str:
+def report_faults(faults: dict[int, str], ids: Sequence[str], skip: bool) -> str:
     """Refuse all unreadable rows at once or, with ``skip``, return a note that names them."""
-    lines = "\n".join(f"  {row_id}: {cause}" for row_id, cause in faults.items())
+    lines = "\n".join(f"  {ids[row]}: {cause}" for row, cause in sorted(faults.items()))
     if not skip:
         raise UsageError(
             f"{len(faults)} inputs cannot be read:\n{lines}\n"

@@ -112,6 +112,11 @@ class SSLModule(Model):
         """The batch's pseudo-labels, usually from ``step["weak"]``."""
         raise NotImplementedError
 
+    def accept_all(self, step: Step) -> PseudoLabels:
+        """Every row's prediction on ``target_view``, at weight 1."""
+        target = self.task.predict(step[self.target_view].logits)
+        return PseudoLabels(target, torch.ones(len(target), device=target.device))
+
     def labeled_loss(self, step: Step) -> Tensor:
         return self.task.loss(step["labeled"].logits, step.batch.targets).mean()
 

@@ -1,6 +1,8 @@
 """CSV files that are safe to open in a spreadsheet."""
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import pandas as pd
@@ -26,9 +28,14 @@ def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell[1:]) else cell
 
 
-def write_csv(path: str | Path, frame: pd.DataFrame, encoding: str = "utf-8") -> None:
+def write_csv(
+    path: str | Path,
+    frame: pd.DataFrame,
+    encoding: str = "utf-8",
+    publish: Callable[[Path], AbstractContextManager[Path]] = atomic,
+) -> None:
     """Write ``frame`` without its index as UTF-8. The file appears whole or not at all."""
     safe = frame.astype(object).map(escape).rename(columns=escape)
-    with atomic(Path(path)) as partial:
+    with publish(Path(path)) as partial:
         # With CRLF as the line end, cells that hold either character are quoted.
         safe.to_csv(partial, index=False, encoding=encoding, lineterminator="\r\n", errors="backslashreplace")

@@ -53,8 +53,7 @@ def predict(
     raw = RawRows(listing.inputs, listing.modality, model.backbone.preprocessing)
     features = raw.encode(model.backbone.eval().to(device) if frozen else network.encoder).values
     if raw.faults:
-        faults = {listing.ids[row]: cause for row, cause in sorted(raw.faults.items())}
-        print(report_faults(faults, skip_unreadable and len(faults) < len(listing)))
+        print(report_faults(raw.faults, listing.ids, skip_unreadable and len(raw.faults) < len(listing)))
     chunks = (chunk.to(device) for chunk in features.split(8192))
     logits = torch.cat([(network(chunk).logits if frozen else network.head(chunk)).cpu() for chunk in chunks])
 

@@ -31,5 +31,4 @@ def save_table(path: Path, table: pd.DataFrame, for_editing: bool = False) -> No
     # Excel garbles accents unless the file starts with a byte-order mark, which trips up scripts.
     needs_mark = for_editing and not table.map(str.isascii).all(axis=None)
     flags = {name: np.where(table[name], "true", "false") for name in table.select_dtypes(bool)}
-    with deliver(path) as partial:
-        write_csv(partial, table.assign(**flags), "utf-8-sig" if needs_mark else "utf-8")
+    write_csv(path, table.assign(**flags), "utf-8-sig" if needs_mark else "utf-8", deliver)

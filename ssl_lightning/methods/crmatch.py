@@ -35,10 +35,7 @@ class CRMatch(FixMatch):
         return images
 
     def propose(self, step: Step) -> PseudoLabels:
-        if self.task.name == "classification":
-            return super().propose(step)
-        values = self.task.predict(step["weak"].logits)
-        return PseudoLabels(values, torch.ones_like(values))
+        return super().propose(step) if self.task.name == "classification" else self.accept_all(step)
 
     def regularise(self, step: Step, pseudo: PseudoLabels) -> Tensor:
         similarity = F.cosine_similarity(*(self.projection(step[view].features) for view in ("strong", "weak")))

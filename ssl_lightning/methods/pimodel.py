@@ -29,8 +29,7 @@ class PiModel(SSLModule):
         return super().make_view("strong" if name == "student" and self.freeze_encoder else name, batch)
 
     def propose(self, step: Step) -> PseudoLabels:
-        target = self.task.predict(step[self.target_view].logits)
-        return PseudoLabels(target, target.new_ones(len(target)).float())
+        return self.accept_all(step)
 
     def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
         student, target = (self.task.activate(step[view].logits) for view in ("student", self.target_view))

@@ -1,6 +1,5 @@
 """Pseudo-Label (Lee, 2013)."""
 
-import torch
 from torch import Tensor
 
 from ssl_lightning.batch import PseudoLabels
@@ -24,10 +23,7 @@ class PseudoLabel(FixMatch):
             self.gradient_views, self.target_view = ("strong",), "teacher"
 
     def propose(self, step: Step) -> PseudoLabels:
-        if self.task.name == "classification":
-            return super().propose(step)
-        values = self.task.predict(step["teacher"].logits)
-        return PseudoLabels(values, torch.ones_like(values))
+        return super().propose(step) if self.task.name == "classification" else self.accept_all(step)
 
     def unlabeled_loss(self, step: Step, pseudo: PseudoLabels) -> Tensor:
         losses = self.task.loss(step[self.gradient_views[0]].logits, pseudo.target)
