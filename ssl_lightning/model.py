@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from ssl_lightning import checkpoint as checkpoints
 from ssl_lightning import distributed, hardware
 from ssl_lightning.batch import DataSpec, EvalBatch, Modality, Outputs, Preprocessing, TrainingData
+from ssl_lightning.compilation import Pass
 from ssl_lightning.encoders import Encoder, FeatureNormaliser, count_features, load_encoder
 from ssl_lightning.errors import UsageError
 from ssl_lightning.network import Network, WeightAverage
@@ -47,6 +48,7 @@ class Model(LightningModule):
         self._momentum = momentum
         # In a dict, so that a frozen encoder stays out of the optimiser, the average and DDP.
         self._encoder: dict[str, Any] = {"source": encoder}
+        self._chunk_passes: dict[Network, Pass] = {}  # faster forms of the encoders, while training lasts
 
     @property
     def backbone(self) -> Encoder:
@@ -163,9 +165,10 @@ class Model(LightningModule):
         return 64 if device.type == "cpu" else 256 if self.backbone.pretrained else 2048
 
     @torch.no_grad()
-    def look(self, inputs: Tensor, network: Network | None = None, encode: Callable | None = None) -> Outputs:
+    def look(self, inputs: Tensor, network: Network | None = None, encode: Pass | None = None) -> Outputs:
         """One pass in evaluation mode, which leaves the batch-norm statistics alone."""
         network = network or self.network
+        encode = encode or (self._chunk_passes.get(network) if self.training else None)
         was_training = network.training
         if was_training:
             network.eval()

@@ -1,7 +1,5 @@
 """The training step that every method shares."""
 
-import importlib.util
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Protocol
@@ -10,10 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ssl_lightning import distributed, hardware, optimization
-from ssl_lightning.batch import Batch, Outputs, PseudoLabels, Views
+from ssl_lightning import compilation, distributed, hardware, optimization
+from ssl_lightning.batch import Batch, Outputs, PseudoLabels
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.model import Model
+from ssl_lightning.network import Network
 from ssl_lightning.selection.bayesian import BayesianHead
 from ssl_lightning.selection.margin import margin_penalty
 from ssl_lightning.step import Step
@@ -157,8 +156,6 @@ class SSLModule(Model):
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         hardware.reseed(self.device, self.data.seed, batch.number, self.global_rank)
-        if self._compiles:
-            torch.compiler.cudagraph_mark_step_begin()
         with torch.autocast(self.device.type, enabled=False):  # only the encoder runs in 16 bits
             views = self.gradient_views if len(batch.rows) else ()
             step = Step(batch, self._labeled(batch.labeled), views, self.make_view, self._learn, self._look)
@@ -188,12 +185,11 @@ class SSLModule(Model):
         return pseudo
 
     def _learn(self, inputs: Tensor) -> Outputs:
-        return self.network(inputs, self._encode)
+        return self.network(inputs, self._step_passes[self.network])
 
     def _look(self, view: str, inputs: Tensor) -> Outputs:
-        if view == "teacher":
-            return self.look(inputs, self.average.network, self._encode if self.freeze_encoder else None)
-        return self.look(inputs, self.network, self._encode)
+        network = self.average.network if view == "teacher" else self.network
+        return self.look(inputs, network, self._step_passes[network])
 
     def logs_this_batch(self, batch: Batch) -> bool:
         """Only the last batch of every ``log_every_n_steps``-th step is logged, since logging is slow."""
@@ -270,28 +266,32 @@ class SSLModule(Model):
         wrapper = self.trainer.strategy.model
         if isinstance(wrapper, DistributedDataParallel) and self.device.type == "cpu" and distributed.world_size() > 2:
             wrapper.register_comm_hook(None, distributed.average_in_any_order)
-        trains_encoder, on_cpu = not self.freeze_encoder, self.device.type == "cpu"
-        self._compiles = trains_encoder and self._wants_compiling()
-        # Compiled, each new number of rows would compile again.
-        may_skip = self.skip_rejected and self.ignores_rejected_rows and not self._compiles
-        self._skips_rejected = may_skip and trains_encoder and on_cpu
-        self._encode: Callable[[Tensor], Tensor] | None = None if trains_encoder else nn.Identity().forward
-        self._use_views(self.data.views)
-        if self._compiles:
+        self._choose_passes()
+
+    def _choose_passes(self) -> None:
+        """Decide how the views and the encoders run on this device."""
+        views, on_cpu = self.data.views, self.device.type == "cpu"
+        self._labeled, self._weak, self._strong = views.labeled, views.weak, views.strong
+        self._step_passes: dict[Network, compilation.Pass] = {
+            network: nn.Identity() if self.freeze_encoder else network.encoder
+            for network in (self.network, self.average.network)
+        }
+        self._skips_rejected = False
+        if self.freeze_encoder:
+            return
+        images_on_gpu = self.spec.modality == "image" and self.device.type == "cuda"
+        is_worthwhile = images_on_gpu and self.steps >= STEPS_WORTH_COMPILING and compilation.can_compile(self.device)
+        if is_worthwhile if self.compile_step is None else self.compile_step:
             # CUDA graphs reuse their gradient memory, which accumulation needs to keep.
-            mode = "reduce-overhead" if self.trainer.accumulate_grad_batches == 1 else None
-            self._encode = torch.compile(self.network.encoder.forward, mode=mode, dynamic=False)
+            compiled = partial(compilation.compiled, graphs=self.trainer.accumulate_grad_batches == 1)
+            self._step_passes = {network: compiled(network.encoder.forward) for network in self._step_passes}
             if not on_cpu:
-                self._use_views(self.data.views, partial(torch.compile, mode=mode, dynamic=False))
-
-    def _wants_compiling(self) -> bool:
-        if self.compile_step is not None:
-            return self.compile_step
-        long_image_run = self.spec.modality == "image" and self.steps >= STEPS_WORTH_COMPILING
-        return long_image_run and self.device.type == "cuda" and bool(importlib.util.find_spec("triton"))
-
-    def _use_views(self, views: Views, wrap: Callable[[Callable], Callable] = lambda function: function) -> None:
-        self._labeled, self._weak, self._strong = map(wrap, (views.labeled, views.weak, views.strong))
+                self._labeled, self._weak, self._strong = map(compiled, (views.labeled, views.weak, views.strong))
+        else:  # compiled, each new number of rows would compile again
+            self._skips_rejected = self.skip_rejected and self.ignores_rejected_rows and on_cpu
+        if images_on_gpu:
+            rows = self.chunk_size(self.device)
+            self._chunk_passes = {net: compilation.padded(encode, rows) for net, encode in self._step_passes.items()}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._skipped = optimization.skip_step_if_not_finite(optimizer)
@@ -305,4 +305,4 @@ class SSLModule(Model):
             self.trainer.should_stop = True  # which makes Lightning validate the last step
 
     def teardown(self, stage: str) -> None:
-        self.proposer, self.refiners = None, {}
+        self.proposer, self.refiners, self._step_passes, self._chunk_passes = None, {}, {}, {}

@@ -20,8 +20,7 @@ class Network(nn.Module):
 
     def forward(self, inputs: Tensor, encode: Callable[[Tensor], Tensor] | None = None) -> Outputs:
         """``encode`` stands in for the encoder; it is its compiled form, or does nothing if it has run."""
-        # The copy frees the features from a CUDA graph's memory, which its next replay overwrites.
-        features = self.encoder(inputs) if encode is None else encode(inputs).clone()
+        features = (encode or self.encoder)(inputs)
         return Outputs(features, self.head(features))
 
     def statistics(self) -> list[Tensor]:

@@ -27,23 +27,27 @@ class ImageViews(Views):
 
     def strong(self, inputs: Tensor) -> Tensor:
         images = self.weak(inputs)
-        colors = len(image_ops.COLOR_OPS)
-        first_warp = colors + 1  # the choice in between is the identity
         for _ in range(self.operations):
-            choices = first_warp + self.warp * len(image_ops.WARPS)
-            choice = torch.randint(choices, (len(images),), device=images.device)
-            strength = torch.rand(len(images), device=images.device)
-            for index, operation in enumerate(image_ops.COLOR_OPS):
-                images = _apply(operation, choice == index, images, strength)
-            if self.warp:
-                images = _apply(image_ops.warp, choice >= first_warp, images, strength, choice - first_warp)
+            images = self._random_operation(images)
         return image_ops.cutout(images)
 
+    def _random_operation(self, images: Tensor) -> Tensor:
+        first_warp = len(image_ops.COLOR_OPS) + 1  # the choice in between is the identity
+        choice = torch.randint(first_warp + self.warp * len(image_ops.WARPS), (len(images),), device=images.device)
+        strength = torch.rand(len(images), device=images.device)
+        results = images
+        for index, operation in enumerate(image_ops.COLOR_OPS):
+            results = _apply(operation, choice == index, results, images, strength)
+        if self.warp:
+            results = _apply(image_ops.warp, choice >= first_warp, results, images, strength, choice - first_warp)
+        return results
 
-def _apply(operation: Callable[..., Tensor], chosen: Tensor, images: Tensor, *settings: Tensor) -> Tensor:
-    if images.device.type != "cpu":  # picking rows would wait for the device
-        return torch.where(chosen.view(-1, 1, 1, 1), operation(images, *settings), images)
+
+def _apply(operation: Callable[..., Tensor], chosen: Tensor, results: Tensor, *arguments: Tensor) -> Tensor:
+    """``results``, with the ``chosen`` rows replaced by those of ``operation(*arguments)``."""
+    if results.device.type != "cpu":  # picking rows would wait for the device
+        return torch.where(chosen.view(-1, 1, 1, 1), operation(*arguments), results)
     rows = chosen.nonzero()[:, 0]
     if len(rows):
-        images.index_copy_(0, rows, operation(*(x.index_select(0, rows) for x in (images, *settings))))
-    return images
+        results.index_copy_(0, rows, operation(*(x.index_select(0, rows) for x in arguments)))
+    return results

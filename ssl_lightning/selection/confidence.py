@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_lightning.batch import Outputs
+from ssl_lightning.compilation import replayed
 
 
 def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
@@ -53,13 +54,20 @@ class PaperConfidence(SoftmaxConfidence):
     @torch.enable_grad()
     def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:
         optimizer = torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9, weight_decay=0.01)
-        for _ in range(epochs):
-            for rows in torch.randperm(len(targets), device=targets.device).split(64):
+        order = torch.empty_like(targets)
+
+        def epoch() -> None:
+            for rows in order.split(64):
                 labels, scores = self(Outputs(cal.features[rows], cal.logits[rows]))
-                wrong = labels != targets[rows]
+                thresholds, wrong = self.thresholds.gather(0, labels), labels != targets[rows]
                 optimizer.zero_grad()
-                pablo_objective(scores, self.thresholds[labels], wrong, self.ALPHA, self.PENALTY).backward()
+                pablo_objective(scores, thresholds, wrong, self.ALPHA, self.PENALTY).backward()
                 optimizer.step()
+
+        run_epoch = replayed(epoch, targets.device)
+        for _ in range(epochs):
+            torch.randperm(len(order), out=order)
+            run_epoch()
 
 
 class CorrectedConfidence(SoftmaxConfidence):

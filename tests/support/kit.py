@@ -50,6 +50,17 @@ class Blobs(TensorDataModule):
         )
 
 
+class Stripes(TensorDataModule):
+    """Noisy images whose class is the direction of their stripes."""
+
+    def __init__(self) -> None:
+        labels, stripes = torch.arange(600) % 2, 100 * (torch.arange(16) // 2 % 2).expand(16, 16)
+        noise = torch.randint(0, 150, (600, 3, 16, 16), generator=torch.Generator().manual_seed(0))
+        images = (torch.stack([stripes, stripes.T])[labels, None] + noise).byte()
+        held_out = dict(val=(images[500:550], labels[500:550]), test=(images[550:], labels[550:]))
+        super().__init__(images[:100], labels[:100], images[100:500], labeled_batch=16, unlabeled_batch=32, **held_out)
+
+
 class Net(nn.Sequential):
     def __init__(self, width: int = 40, noisy: bool = False) -> None:
         extras = [nn.BatchNorm1d(16), nn.Dropout(0.1)] if noisy else []
