@@ -13,15 +13,19 @@ import torch
 from lightning.pytorch import Callback, Trainer
 
 from ssl_lightning import hardware
-from ssl_lightning.cli.training import quieten_lightning
+from ssl_lightning.cli.parsing import quieten_lightning
+
+
+def trainer(*callbacks: Callback, **options: Any) -> Trainer:
+    quieten_lightning()
+    quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
+    defaults = dict(accelerator=hardware.best_device().type, devices=1, max_epochs=-1, num_sanity_val_steps=0)
+    return Trainer(callbacks=[*callbacks], **quiet | defaults | options)
 
 
 def fit(model: Any, data: Any, *callbacks: Callback, **options: Any) -> Any:
-    quieten_lightning()
     data.prints_overview = False
-    quiet = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, enable_model_summary=False)
-    defaults = dict(accelerator=hardware.best_device().type, devices=1, max_epochs=-1, num_sanity_val_steps=0)
-    Trainer(callbacks=[*callbacks], **quiet | defaults | options).fit(model, data)
+    trainer(*callbacks, **options).fit(model, data)
     return model
 
 

@@ -7,7 +7,8 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import starmap
 from typing import Any
 from unittest import mock
@@ -15,9 +16,9 @@ from unittest import mock
 import numpy as np
 import torch
 import torch.nn.functional as F
-import transformers as hf
 from PIL import Image
 
+from benchmarks import plain
 from benchmarks.common import fit, print_machine, print_table, seconds
 from benchmarks.data import listing
 from ssl_lightning import FixMatch, hardware
@@ -29,7 +30,6 @@ from ssl_lightning.encoders import load_encoder
 from ssl_lightning.encoders.defaults import DEFAULT_ENCODERS
 
 DEVICE = hardware.best_device()
-BATCH = 32
 
 
 def sample(name: str, count: int) -> list:
@@ -37,30 +37,11 @@ def sample(name: str, count: int) -> list:
     return [inputs[row] for row in np.random.default_rng(0).permutation(len(inputs))[:count]]
 
 
-def plain(modality: str, **padding: Any) -> tuple[Any, Callable[[list], torch.Tensor]]:
-    """The model, and raw inputs to features as its model card has it."""
-    name = DEFAULT_ENCODERS[modality]
-    model, processor = hf.AutoModel.from_pretrained(name).to(DEVICE), hf.AutoProcessor.from_pretrained(name)
-    model = model.encoder if modality == "audio" else model
-
-    def prepare(items: list) -> Any:
-        if modality == "text":
-            return processor(items, truncation=True, return_tensors="pt", **padding or {"padding": True})
-        if modality == "audio":
-            return processor([decode_audio(item, 16_000) for item in items], sampling_rate=16_000, return_tensors="pt")
-        sizes = {"size": {"shortest_edge": 126}, "crop_size": {"height": 126, "width": 126}}
-        return processor([Image.open(item).convert("RGB") for item in items], return_tensors="pt", **sizes)
-
-    return model, lambda items: model(**prepare(items).to(DEVICE)).last_hidden_state.mean(dim=1)
-
-
-@torch.no_grad()
 def encoding(name: str, count: int) -> list:
     items, modality = sample(name, count), listing(name).modality
-    encode = plain(modality)[1]
+    encode = partial(plain.encode, *plain.load(modality))
     encode(items[:2])
-    theirs = seconds(lambda: [encode(items[start : start + BATCH]) for start in range(0, count, BATCH)], 1, False)
-    return [name, items, modality, count / theirs]
+    return [name, items, modality, count / seconds(lambda: encode(items), 1, False)]
 
 
 def encodings() -> Iterator[list]:
@@ -99,7 +80,8 @@ class TimedSemiReward(SemiReward):
 def our_steps(name: str, rows: int, *plugins: Any) -> History:
     """FixMatch on ``rows`` labeled and as many unlabeled rows, all of them accepted."""
     items, modality = sample(name, 96), listing(name).modality
-    inputs = items if modality == "text" else [decode_audio(item, 16_000) for item in items]
+    decode = {"text": str, "image": Image.open, "audio": partial(decode_audio, sample_rate=16_000)}[modality]
+    inputs = [*map(decode, items)]
     batches = {"labeled_batch": rows, "unlabeled_batch": rows}
     data = TensorDataModule(inputs[:32], [0, 1] * 16, inputs[32:], modality=modality, **batches)
     with tempfile.TemporaryDirectory() as folder:
@@ -110,13 +92,13 @@ def our_steps(name: str, rows: int, *plugins: Any) -> History:
 
 def tuning(name: str, rows: int) -> list:
     items = sample(name, 3 * rows)
-    model, encode = plain(listing(name).modality, padding="max_length", max_length=256)
+    model, prepare = plain.load(listing(name).modality, padding="max_length", max_length=256)
     head = torch.nn.LazyLinear(2, device=DEVICE)
-    head(encode(items[:1]))
+    head(plain.features_of(model, prepare(items[:1])))
     optimizer = torch.optim.AdamW([*model.train().parameters(), *head.parameters()], 1e-5)
 
     def plain_step() -> None:
-        logits = head(encode(items))
+        logits = head(plain.features_of(model, prepare(items)))
         optimizer.zero_grad()
         F.cross_entropy(logits, logits.argmax(dim=1)).backward()
         optimizer.step()
@@ -133,7 +115,7 @@ def reward_cost(name: str, rows: int) -> list:
 
 if __name__ == "__main__":
     print_machine()
-    chosen, cases = sys.argv[1:] or ["encoding", "tuning", "semireward"], (("ag_news", 8), ("esc10", 4))
+    chosen, cases = sys.argv[1:] or ["encoding", "tuning", "semireward"], (("ag_news", 8), ("eurosat", 8), ("esc10", 4))
     if "encoding" in chosen:
         print_table(["Encoding", "Plain, rows/s", "Ours, rows/s", "Times faster"], encodings())
     if "tuning" in chosen:

@@ -21,7 +21,7 @@ from PIL import Image
 
 from benchmarks.common import print_machine, print_table, seconds
 from ssl_lightning import cli, label
-from ssl_lightning.cli.training import build
+from ssl_lightning.cli.parsing import build
 from ssl_lightning.datamodules import TensorDataModule
 from ssl_lightning.run_folder import read_json
 

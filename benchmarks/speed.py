@@ -21,7 +21,7 @@ from benchmarks.data import DATA, SHARED
 from ssl_lightning import FixMatch, Outputs, PseudoLabels, Step, hardware
 from ssl_lightning.augment import ImageViews
 from ssl_lightning.callbacks import PabLO
-from ssl_lightning.cli.training import build
+from ssl_lightning.cli.parsing import build
 from ssl_lightning.datamodules import TensorDataModule
 from ssl_lightning.selection.confidence import CorrectedConfidence, PaperConfidence
 from ssl_lightning.selection.thresholds import estimate_thresholds

@@ -1,22 +1,6 @@
 """DataModules: the benchmarks, and a user's own folders, tables and tensors."""
 
-from ssl_lightning.lazy import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
-    __name__,
-    {
-        "ages": "AgeDBDataModule IMDBWikiDataModule",
-        "base": "SSLDataModule",
-        "benchmark": "BenchmarkDataModule",
-        "cifar": "CIFAR10DataModule CIFAR100DataModule",
-        "image_folders": "EuroSATDataModule ImageNetDataModule",
-        "own": "OwnDataModule",
-        "rcf_mnist": "RCFMNISTDataModule",
-        "sounds": "ESC50DataModule FSDnoisy18kDataModule UrbanSound8KDataModule",
-        "source": "SourceDataModule",
-        "stl10": "STL10DataModule",
-        "svhn": "SVHNDataModule",
-        "tensors": "TensorDataModule",
-        "texts": "AGNewsDataModule YahooAnswersDataModule YelpReviewDataModule",
-    },
-)
+# The names in __init__.pyi are imported on first use, so that `--help` and `report` need no torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

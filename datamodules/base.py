@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ssl_lightning import distributed
 from ssl_lightning.augment import AudioViews, FeatureViews, ImageViews, TensorViews, TextViews
-from ssl_lightning.batch import NO_LABEL, Batch, DataSpec, EvalBatch, Modality, Preprocessing, Views
+from ssl_lightning.batch import NO_LABEL, Batch, DataSpec, EvalBatch, Preprocessing, Views
 from ssl_lightning.datamodules.cache import digest
 from ssl_lightning.datamodules.decoding import RawRows, prefetch, report_faults
 from ssl_lightning.datamodules.overview import overview
@@ -25,6 +25,7 @@ from ssl_lightning.datamodules.stores import FileStore, Store, TensorStore
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.encoders.defaults import default_encoder
 from ssl_lightning.errors import UsageError, require
+from ssl_lightning.modality import Modality
 
 SPLITS = ("labeled", "unlabeled", "cal", "th", "val", "test")
 MAX_MAPPED_ROWS = 40_000

@@ -9,13 +9,13 @@ import huggingface_hub
 import numpy as np
 from filelock import FileLock
 
-from ssl_lightning.batch import Modality
 from ssl_lightning.datamodules.base import Splits, SSLDataModule
 from ssl_lightning.datamodules.readers.listing import Listing, concatenate
 from ssl_lightning.datamodules.readers.tables import list_rows
 from ssl_lightning.datamodules.splits import balanced_order
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.files import cache_folder
+from ssl_lightning.modality import Modality
 
 SHARD_PARTS = {"train": "train", "extra": "extra", "unlabeled": "extra", "val": "val", "test": "test"}
 MAX_HELD_OUT_ROWS = 1_000

@@ -12,13 +12,14 @@ import numpy as np
 import torch
 
 from ssl_lightning import distributed
-from ssl_lightning.batch import Modality, Preprocessing
+from ssl_lightning.batch import Preprocessing
 from ssl_lightning.datamodules.cache import RowCache, cached_file, digest, row_digests
 from ssl_lightning.datamodules.readers.media import decode_audio, decode_image
 from ssl_lightning.datamodules.stores import FileStore, Store, TensorStore, stack
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError
 from ssl_lightning.files import cache_folder, write_text
+from ssl_lightning.modality import Modality
 from ssl_lightning.progress import progress_bar
 
 VERSION = "1"  # raise it when a decoder or an encoder's pooling changes its result

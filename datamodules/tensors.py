@@ -8,10 +8,10 @@ import pandas as pd
 import torch
 from PIL import Image
 
-from ssl_lightning.batch import Modality
 from ssl_lightning.datamodules.own import OwnDataModule
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.errors import UsageError
+from ssl_lightning.modality import Modality
 
 
 class TensorDataModule(OwnDataModule):

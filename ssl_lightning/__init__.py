@@ -1,18 +1,6 @@
 """Semi-supervised learning for PyTorch Lightning."""
 
-from ssl_lightning.lazy import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
-    __name__,
-    {
-        "batch": "Batch Outputs PseudoLabels",
-        "cli.export": "export",
-        "cli.label": "label",
-        "cli.predict": "predict",
-        "errors": "UsageError",
-        "methods": "CRMatch FixMatch FlexMatch FreeMatch MeanTeacher NeighborMatch PiModel PseudoLabel "
-        "SoftMatch Supervised",
-        "module": "SSLModule",
-        "step": "Step",
-    },
-)
+# The names in __init__.pyi are imported on first use, so that `--help` and `report` need no torch.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

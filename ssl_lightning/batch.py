@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
-from ssl_lightning.modality import Modality as Modality
+from ssl_lightning.modality import Modality
 
 # Rows of unequal length share a tensor: token ids are padded with -1, waveforms with NaN.
 NO_TOKEN = -1

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from ssl_lightning import checkpoint as checkpoints
 from ssl_lightning import distributed, hardware
-from ssl_lightning.batch import DataSpec, EvalBatch, Modality, Outputs, Preprocessing, TrainingData
+from ssl_lightning.batch import DataSpec, EvalBatch, Outputs, Preprocessing, TrainingData
 from ssl_lightning.compilation import Pass
 from ssl_lightning.encoders import Encoder, FeatureNormaliser, count_features, load_encoder
 from ssl_lightning.errors import UsageError
+from ssl_lightning.modality import Modality
 from ssl_lightning.network import Network, WeightAverage
 from ssl_lightning.tasks import Task, task_of
 

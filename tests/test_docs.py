@@ -10,7 +10,7 @@ import pytest
 from kit import WORDS, class_folders, command, summary
 
 from ssl_lightning import datamodules
-from ssl_lightning.cli.training import build
+from ssl_lightning.cli.parsing import build
 from ssl_lightning.encoders import defaults
 
 ROOT = Path(__file__).parents[1]

@@ -6,7 +6,7 @@ from kit import summary
 
 from benchmarks import reproduce
 from benchmarks.published import CELLS
-from ssl_lightning.cli.training import build
+from ssl_lightning.cli.parsing import build
 
 ONE_OF_EACH_KIND = {
     (cell.method, cell.recipe == "svhn"): cell

@@ -1,17 +1,12 @@
 """Recipes, and comparing a command's config with the one in its run folder."""
 
-import re
 from collections.abc import Iterator
-from difflib import get_close_matches
-from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from jsonargparse import Namespace
-from lightning.pytorch import Trainer
 
-from ssl_lightning import callbacks, datamodules, methods
 from ssl_lightning.cli import RECIPES, recipe_names
 from ssl_lightning.encoders.defaults import FROM_SCRATCH
 from ssl_lightning.errors import UsageError
@@ -22,14 +17,6 @@ MAY_CHANGE = (
     *(f"trainer.{name}" for name in ("logger", "log_every_n_steps", "profiler", "default_root_dir")),
     *(f"trainer.enable_{name}" for name in ("progress_bar", "model_summary")),
     *("data.num_workers", "model.compile_step", "checkpoint_seconds", "out", "ckpt_path", "config", "recipe"),
-)
-PARSER_NOISE = (
-    "Does not validate",
-    "Subtypes:",
-    "Errors:",
-    "Given value",
-    "Expected a <class 'None",
-    "Expected a <class 'list",
 )
 
 
@@ -74,24 +61,6 @@ def make_paths_absolute(config: Namespace) -> None:
     encoder = config.model.init_args.get("encoder")
     if isinstance(encoder, str) and Path(encoder, "config.json").is_file():
         config.model.init_args.encoder = absolute(encoder)
-
-
-def condense(message: str) -> str:
-    """jsonargparse's error, without its account of every type that it tried."""
-    lines = (line.strip(" -") for line in message.splitlines())
-    return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(PARSER_NOISE)))
-
-
-def suggest(message: str, arguments: list[str]) -> str:
-    """Names of classes and settings that are close to the words of ``arguments`` that ``message`` rejects."""
-    classes = [getattr(home, name) for home in (methods, callbacks, datamodules) for name in home.__all__]
-    constructors = {base.__init__ for cls in (*classes, Trainer) for base in cls.__mro__}  # type: ignore[misc]
-    known = {cls.__name__ for cls in classes} | {name for init in constructors for name in signature(init).parameters}
-    typed = {word for argument in arguments if "/" not in argument for word in re.findall(r"\w+", argument)}
-    unknown = sorted(typed & set(re.findall(r"\w+", message)) - known - {"model", "data", "trainer"})
-    spellings = {name.lower(): name for name in known}
-    guesses = [spellings[near] for word in unknown for near in get_close_matches(word.lower(), spellings, 1, 0.75)]
-    return f" Did you mean {' and '.join(guesses)}?" if guesses else ""
 
 
 def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

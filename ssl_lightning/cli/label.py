@@ -8,9 +8,9 @@ import torch
 
 from ssl_lightning.batch import NO_LABEL
 from ssl_lightning.cli.audit import Audit, labeling_sheet
+from ssl_lightning.cli.reopen import reopen
 from ssl_lightning.cli.scoring import score_rows
 from ssl_lightning.cli.tables import result_table, save_table
-from ssl_lightning.cli.training import open_run
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.readers.labels import label_key
 from ssl_lightning.datamodules.readers.listing import name_some
@@ -51,7 +51,7 @@ def label(
     if output is not None:
         refuse_overwrite(Path(output))
     folder = RunFolder.existing(run)
-    model, data = open_run(run)
+    model, data = reopen(folder)
     classes, pool = model.spec.classes, data.rows_to_label()
     if classes is None or not len(pool):
         reason = "is a regression" if classes is None else "has no unlabeled rows"

@@ -1,6 +1,7 @@
 """The score by which ``label`` ranks the pool. It reads no audit label."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 import torch
 import torch.nn.functional as F
@@ -32,14 +33,14 @@ def score_rows(model: SSLModule, data: SSLDataModule, rows: Tensor) -> tuple[Ten
 
 def _best_logits(model: SSLModule, data: SSLDataModule) -> Callable[[Outputs], Tensor]:
     """The model's own, or those of a ``g`` fitted on ``cal`` if they rank the ``th`` rows better."""
-    candidates: list[Callable[[Outputs], Tensor]] = [lambda outputs: outputs.logits]
     network, cal, th = model.average.network, data.splits["cal"], data.splits["th"]
+    own: Callable[[Outputs], Tensor] = attrgetter("logits")
     if not len(cal) or not len(th):
-        return candidates[0]
+        return own
     # PabLO's own g was fitted to the network in training, not to the final average.
     g = CorrectedConfidence(model.num_features, model.task.num_outputs).to(model.device)
     g.fit(model.infer(data, cal, network), data.targets[cal].to(model.device))
     outputs = model.infer(data, th, network)
     predicted = outputs.logits.argmax(dim=1)
     right = predicted == data.targets[th].to(model.device)
-    return max([*candidates, g.correct], key=lambda of: ranking_quality(log_odds(of(outputs), predicted), right))
+    return max([own, g.correct], key=lambda of: ranking_quality(log_odds(of(outputs), predicted), right))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ssl_lightning.batch import Modality
+from ssl_lightning.modality import Modality
 
 FROM_SCRATCH = re.compile(r"wrn-(\d+)-(\d+)(?:-s(\d))?|mlp-(\d+)")
 MIN_FEATURES = 32  # fewer numbers a row are measurements, which normalising their length would spoil
@@ -19,30 +19,7 @@ DEFAULT_IMAGE_SIZES = {"facebook/dinov2-small": 126}  # a third of the cost of i
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 # Common in English and rare in other languages: about a fifth of the words in running text.
-ENGLISH_WORDS = frozenset(
-    [
-        "the",
-        "of",
-        "and",
-        "to",
-        "that",
-        "for",
-        "with",
-        "this",
-        "it",
-        "you",
-        "my",
-        "not",
-        "have",
-        "from",
-        "be",
-        "are",
-        "on",
-        "at",
-        "by",
-        "how",
-    ]
-)
+ENGLISH_WORDS = frozenset("the of and to that for with this it you my not have from be are on at by how".split())
 ENGLISH_SHARE = 0.07
 
 

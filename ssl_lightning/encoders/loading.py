@@ -6,13 +6,14 @@ from typing import Any
 
 from torch import nn
 
-from ssl_lightning.batch import Modality, Preprocessing
+from ssl_lightning.batch import Preprocessing
 from ssl_lightning.encoders.audio import AudioEncoder, SpectrogramEncoder, WhisperEncoder
 from ssl_lightning.encoders.base import Encoder, ModuleEncoder
 from ssl_lightning.encoders.defaults import DEFAULT_IMAGE_SIZES, FEATURES, FROM_SCRATCH
 from ssl_lightning.encoders.image import TimmEncoder, TransformersImageEncoder, WideResNetEncoder
 from ssl_lightning.encoders.text import TextEncoder
 from ssl_lightning.errors import UsageError
+from ssl_lightning.modality import Modality
 
 
 def load_encoder(

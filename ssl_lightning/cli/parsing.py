@@ -1,0 +1,153 @@
+"""From a command line to a module, its data and a Trainer: a LightningCLI around a run folder."""
+
+import logging
+import warnings
+from typing import Any
+
+from jsonargparse import ArgumentError
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from ssl_lightning import datamodules, hardware
+from ssl_lightning.callbacks import History, Plugin, RunCheckpoints, StepProgressBar, Watchdog
+from ssl_lightning.checkpoint import SafeCheckpointIO
+from ssl_lightning.cli import recipe_names
+from ssl_lightning.cli.config import default_method, expand_recipe, make_paths_absolute
+from ssl_lightning.cli.hints import explain
+from ssl_lightning.cli.record import RunRecord, restore_logger_ids
+from ssl_lightning.datamodules.base import SSLDataModule
+from ssl_lightning.errors import UsageError
+from ssl_lightning.module import SSLModule
+from ssl_lightning.run_folder import RunFolder
+
+TRAINER_DEFAULTS = {
+    "devices": 1,
+    "logger": False,
+    "max_epochs": -1,
+    "check_val_every_n_epoch": None,
+    "num_sanity_val_steps": 0,
+    "log_every_n_steps": 10,
+    "enable_model_summary": False,
+}
+HELP = (
+    "Give --data.source a folder or a table, or pick a --recipe. For the data's other options, see "
+    "--data.help SourceDataModule; for a method's, --model.help FixMatch; for a plug-in's, "
+    "--trainer.callbacks.help PabLO."
+)
+
+
+class CLI(LightningCLI):
+    """Parses a command line and builds the module, the data and the Trainer."""
+
+    model: SSLModule
+    datamodule: SSLDataModule
+
+    def __init__(self, command: str, arguments: list[str]) -> None:
+        self.command, self._arguments = command, expand_recipe(arguments)
+        for name in datamodules.__all__:  # a class is found by its short name once it is imported
+            getattr(datamodules, name)
+        super().__init__(
+            SSLModule,
+            SSLDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_callback=None,
+            trainer_defaults=TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            parser_kwargs={
+                "prog": f"ssl-lightning {command}",
+                "exit_on_error": False,
+                "allow_abbrev": False,
+                "description": HELP,
+            },
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--recipe", help=f"Settings to start from: {', '.join(recipe_names())}.")
+        parser.add_argument("--out", type=str | None, help="The run folder; by default a new one under runs/.")
+        parser.add_argument("--ckpt_path", type=str | None, help="The checkpoint to go on from, or to score.")
+        parser.add_argument("--checkpoint_seconds", type=float, default=600.0, help="Time between checkpoints.")
+        parser.set_defaults(
+            {
+                "model": {"class_path": "ssl_lightning.SSLModule"},
+                "data": {"class_path": "ssl_lightning.datamodules.SourceDataModule"},
+            }
+        )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        settings = [word for word in self._arguments if not word.startswith("--print_config")]
+        self.config = parser.parse_args(settings)
+        method = [f"--model={default_method(self.config)}"] * self.config.model.class_path.endswith(".SSLModule")
+        if method or settings != self._arguments:
+            self.config = parser.parse_args([*self._arguments, *method])
+        make_paths_absolute(self.config)
+        if str(self.config.trainer.precision).startswith("32"):
+            self.config.model.init_args.mixed_precision = False
+        self.run = RunFolder(self.config.out) if self.config.out else RunFolder.new()
+
+    def before_instantiate_classes(self) -> None:
+        saved = self.config.clone()
+        saved.out = saved.ckpt_path = None  # so that it can be the --config of a new run
+        self.config_text = self.parser.dump(saved, skip_none=False)
+        if self.command == "fit":
+            restore_logger_ids(self.run, _as_list(self.config.trainer.logger))
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        settings = self.config_init.trainer
+        callbacks, plugins = _as_list(settings.callbacks), _as_list(settings.plugins)
+        self.ssl_plugins = [callback for callback in callbacks if isinstance(callback, Plugin)]
+        if settings.enable_progress_bar is not False and not _any_of(callbacks, ProgressBar):
+            callbacks.append(StepProgressBar())
+        if self.command == "fit":
+            self.history, self.watchdog = History(self.run.metrics), Watchdog()
+            saver = RunCheckpoints(self.run.path, self.config.checkpoint_seconds)
+            callbacks += [RunRecord(self.run, self.config_text), self.history, self.watchdog, saver]
+        if not _any_of(plugins, CheckpointIO):
+            plugins.append(SafeCheckpointIO())
+        return super().instantiate_trainer(
+            callbacks=callbacks,
+            plugins=plugins,
+            accelerator=hardware.best_device().type if settings.accelerator == "auto" else settings.accelerator,
+            enable_checkpointing=settings.enable_checkpointing or _any_of(callbacks, Checkpoint),
+            default_root_dir=settings.default_root_dir or self.run.path,
+        )
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [*value] if isinstance(value, list) else [] if value in (None, False, True) else [value]
+
+
+def _any_of(items: list[Any], kind: type) -> bool:
+    return any(isinstance(item, kind) for item in items)
+
+
+def quieten_lightning() -> None:
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", message=".*LeafSpec.*")  # Lightning's use of a deprecated torch name
+
+
+def build(command: str, arguments: list[str]) -> CLI:
+    """Parse ``arguments``; those of ``validate`` and ``test`` may start with a run folder."""
+    quieten_lightning()
+    if command != "fit" and arguments and not arguments[0].startswith("-"):
+        run = RunFolder.existing(arguments[0])
+        one_process = {"accelerator": "auto", "devices": 1, "num_nodes": 1, "strategy": "auto", "logger": "false"}
+        overrides = [f"--trainer.{name}={value}" for name, value in one_process.items()]
+        arguments = [f"--config={run.config}", f"--ckpt_path={run.checkpoint()}", *overrides, *arguments[1:]]
+    try:
+        return CLI(command, arguments)
+    except ArgumentError as error:
+        raise UsageError(explain(str(error), command, arguments)) from error
+    except ValueError as error:  # jsonargparse wraps what a callback's constructor raises
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, UsageError):
+            cause = cause.__cause__
+        raise cause or UsageError(str(error)) from None
