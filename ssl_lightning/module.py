@@ -8,16 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ssl_lightning import compilation, distributed, hardware, optimization
-from ssl_lightning.batch import Batch, Outputs, PseudoLabels
+from ssl_lightning import distributed, hardware, optimization
+from ssl_lightning.batch import Batch, PseudoLabels
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.model import Model
-from ssl_lightning.network import Network
+from ssl_lightning.passes import Passes
 from ssl_lightning.selection.bayesian import BayesianHead
 from ssl_lightning.selection.margin import margin_penalty
 from ssl_lightning.step import Step
-
-STEPS_WORTH_COMPILING = 5_000
 
 
 class Proposer(Protocol):
@@ -136,8 +134,8 @@ class SSLModule(Model):
     def make_view(self, name: str, batch: Batch) -> Tensor:
         """The inputs behind ``step[name]``. Any name but "strong" is a fresh draw of the weak view."""
         if name != "strong":
-            return self._weak(batch.unlabeled)
-        return self._strong(batch.unlabeled if batch.paraphrases is None else batch.paraphrases)
+            return self._passes.weak(batch.unlabeled)
+        return self._passes.strong(batch.unlabeled if batch.paraphrases is None else batch.paraphrases)
 
     def build_head(self, num_features: int, num_outputs: int) -> nn.Module:
         if self.bam:
@@ -157,10 +155,11 @@ class SSLModule(Model):
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         hardware.reseed(self.device, self.data.seed, batch.number, self.global_rank)
         with torch.autocast(self.device.type, enabled=False):  # only the encoder runs in 16 bits
-            views = self.gradient_views if len(batch.rows) else ()
-            step = Step(batch, self._labeled(batch.labeled), views, self.make_view, self._learn, self._look)
+            views, passes = self.gradient_views if len(batch.rows) else (), self._passes
+            step = Step(batch, passes.labeled(batch.labeled), views, self.make_view, passes.learn, passes.look)
             pseudo = self._pseudo_labels(step) if views else None
-            step.learn(pseudo.weight if pseudo and self._skips_rejected else None)
+            skips_rejected = self.skip_rejected and self.ignores_rejected_rows and passes.can_skip_rows
+            step.learn(pseudo.weight if pseudo and skips_rejected else None)
             losses = {"labeled_loss": self.labeled_loss(step)}
             loss = losses["labeled_loss"]
             if pseudo is not None:
@@ -183,13 +182,6 @@ class SSLModule(Model):
         for order in sorted(self.refiners):
             pseudo = self.refiners[order].refine(self, step, pseudo)
         return pseudo
-
-    def _learn(self, inputs: Tensor) -> Outputs:
-        return self.network(inputs, self._step_passes[self.network])
-
-    def _look(self, view: str, inputs: Tensor) -> Outputs:
-        network = self.average.network if view == "teacher" else self.network
-        return self.look(inputs, network, self._step_passes[network])
 
     def logs_this_batch(self, batch: Batch) -> bool:
         """Only the last batch of every ``log_every_n_steps``-th step is logged, since logging is slow."""
@@ -266,32 +258,8 @@ class SSLModule(Model):
         wrapper = self.trainer.strategy.model
         if isinstance(wrapper, DistributedDataParallel) and self.device.type == "cpu" and distributed.world_size() > 2:
             wrapper.register_comm_hook(None, distributed.average_in_any_order)
-        self._choose_passes()
-
-    def _choose_passes(self) -> None:
-        """Decide how the views and the encoders run on this device."""
-        views, on_cpu = self.data.views, self.device.type == "cpu"
-        self._labeled, self._weak, self._strong = views.labeled, views.weak, views.strong
-        self._step_passes: dict[Network, compilation.Pass] = {
-            network: nn.Identity() if self.freeze_encoder else network.encoder
-            for network in (self.network, self.average.network)
-        }
-        self._skips_rejected = False
-        if self.freeze_encoder:
-            return
-        images_on_gpu = self.spec.modality == "image" and self.device.type == "cuda"
-        is_worthwhile = images_on_gpu and self.steps >= STEPS_WORTH_COMPILING and compilation.can_compile(self.device)
-        if is_worthwhile if self.compile_step is None else self.compile_step:
-            # CUDA graphs reuse their gradient memory, which accumulation needs to keep.
-            compiled = partial(compilation.compiled, graphs=self.trainer.accumulate_grad_batches == 1)
-            self._step_passes = {network: compiled(network.encoder.forward) for network in self._step_passes}
-            if not on_cpu:
-                self._labeled, self._weak, self._strong = map(compiled, (views.labeled, views.weak, views.strong))
-        else:  # compiled, each new number of rows would compile again
-            self._skips_rejected = self.skip_rejected and self.ignores_rejected_rows and on_cpu
-        if images_on_gpu:
-            rows = self.chunk_size(self.device)
-            self._chunk_passes = {net: compilation.padded(encode, rows) for net, encode in self._step_passes.items()}
+        self._passes = Passes(self, self.compile_step)
+        self._chunk_passes = self._passes.for_chunks
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._skipped = optimization.skip_step_if_not_finite(optimizer)
@@ -305,4 +273,5 @@ class SSLModule(Model):
             self.trainer.should_stop = True  # which makes Lightning validate the last step
 
     def teardown(self, stage: str) -> None:
-        self.proposer, self.refiners, self._step_passes, self._chunk_passes = None, {}, {}, {}
+        self.proposer, self.refiners, self._chunk_passes = None, {}, {}
+        vars(self).pop("_passes", None)  # compiled functions cannot be copied or pickled

@@ -1,9 +1,11 @@
 """The ``ssl-lightning`` command. Nothing here imports torch, so ``--help`` answers at once."""
 
 import argparse
+import gc
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -74,21 +76,30 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _load(arguments: Sequence[str]) -> Callable[[], object]:
+    """Import what one command line needs, and return the call that carries it out."""
+    if arguments and arguments[0] in TRAINER_COMMANDS:
+        return partial(resolve_name("ssl_lightning.cli.training:run"), arguments[0], [*arguments[1:]])
+    options = vars(_parser().parse_args(arguments or ["--help"]))
+    return partial(resolve_name(f"ssl_lightning.{options.pop('function')}"), **options)
+
+
 def run(arguments: Sequence[str]) -> None:
     """Carry out one command line. A fault of the user's raises :class:`UsageError`."""
-    if arguments and arguments[0] in TRAINER_COMMANDS:
-        resolve_name("ssl_lightning.cli.training:run")(arguments[0], [*arguments[1:]])
-    else:
-        options = vars(_parser().parse_args(arguments or ["--help"]))
-        resolve_name(f"ssl_lightning.{options.pop('function')}")(**options)
+    _load(arguments)()
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # class names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append(str(Path.cwd()))  # for class paths; last, so that it shadows no library
+    # The libraries' objects live to the end. Searching them for garbage would cost seconds, at import and at exit.
+    gc.disable()
+    command = _load(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
     try:
-        run(sys.argv[1:])
+        command()
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

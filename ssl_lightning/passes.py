@@ -1,0 +1,50 @@
+"""How the views and the encoders are called while training lasts: eager, compiled, or not at all."""
+
+from torch import Tensor, nn
+
+from ssl_lightning import compilation
+from ssl_lightning.batch import Outputs
+from ssl_lightning.compilation import Pass
+from ssl_lightning.model import Model
+from ssl_lightning.network import Network
+
+STEPS_WORTH_COMPILING = 5_000
+
+
+class Passes:
+    """The fastest forms of a model's views and encoders on its device."""
+
+    def __init__(self, model: Model, compile_step: bool | None) -> None:
+        self.model, views, device = model, model.data.views, model.device
+        images_on_gpu = model.spec.modality == "image" and device.type == "cuda" and not model.freeze_encoder
+        if compile_step is None:
+            compile_step = images_on_gpu and model.steps >= STEPS_WORTH_COMPILING and compilation.can_compile(device)
+        self.are_compiled = compile_step and not model.freeze_encoder
+        # Leaving rows out waits for a GPU, and each new number of rows would compile again.
+        self.can_skip_rows = device.type == "cpu" and not (self.are_compiled or model.freeze_encoder)
+
+        self.labeled, self.weak, self.strong = map(self._view, (views.labeled, views.weak, views.strong))
+        self._encoders = {network: self._encoder(network) for network in (model.network, model.average.network)}
+        self.for_chunks: dict[Network, Pass] = {}
+        if images_on_gpu:
+            rows = model.chunk_size(device)
+            self.for_chunks = {network: compilation.padded(encode, rows) for network, encode in self._encoders.items()}
+
+    def _compiled(self, function: Pass) -> Pass:
+        # CUDA graphs reuse their gradient memory, which accumulation needs to keep.
+        return compilation.compiled(function, graphs=self.model.trainer.accumulate_grad_batches == 1)
+
+    def _view(self, view: Pass) -> Pass:
+        return self._compiled(view) if self.are_compiled and self.model.device.type != "cpu" else view
+
+    def _encoder(self, network: Network) -> Pass:
+        if self.model.freeze_encoder:  # batches already hold its output
+            return nn.Identity()
+        return self._compiled(network.encoder.forward) if self.are_compiled else network.encoder
+
+    def learn(self, inputs: Tensor) -> Outputs:
+        return self.model.network(inputs, self._encoders[self.model.network])
+
+    def look(self, view: str, inputs: Tensor) -> Outputs:
+        network = self.model.average.network if view == "teacher" else self.model.network
+        return self.model.look(inputs, network, self._encoders[network])
