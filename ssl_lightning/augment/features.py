@@ -10,7 +10,7 @@ class FeatureViews(Views):
     """Weak: a frozen encoder's features. Strong, and for labeled rows: those with dropout.
 
     Args:
-        dropout: The share of features that the strong view zeroes.
+        dropout: The share of features that the strong view zeroes, in steps of 1/256.
     """
 
     def __init__(self, dropout: float = 0.5) -> None:
@@ -20,7 +20,15 @@ class FeatureViews(Views):
         return self.strong(inputs)
 
     def strong(self, inputs: Tensor) -> Tensor:
-        return inputs * (torch.rand_like(inputs) >= self.dropout) / (1 - self.dropout)
+        dropped = int(256 * self.dropout)
+        kept = _random_bytes(inputs).to(inputs.dtype).ge_(dropped)
+        return kept.mul_(inputs).mul_(256 / (256 - dropped))
+
+
+def _random_bytes(like: Tensor) -> Tensor:
+    """Eight from each draw: a float for each feature would take a third of a step on a CPU."""
+    words = torch.randint(-(2**63), 2**63 - 1, (like.numel() // 8 + 1,), device=like.device)
+    return words.view(torch.uint8)[: like.numel()].view(like.shape)
 
 
 class TensorViews(Views):

@@ -94,7 +94,7 @@ class CLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         saved = self.config.clone()
         saved.out = saved.ckpt_path = None  # so that it can be the --config of a new run
-        self.config_text = self.parser.dump(saved, skip_none=False)
+        self.config_text = self.parser.dump(saved, skip_unset=False)
         if self.command == "fit":
             restore_logger_ids(self.run, _as_list(self.config.trainer.logger))
 

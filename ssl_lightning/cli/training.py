@@ -51,7 +51,7 @@ def _refuse_other_settings(cli: CLI, settings: dict) -> None:
     if not cli.run.config.exists():
         return
     # Parsing it again fills in the defaults of settings that are newer than the run.
-    saved = cli.parser.dump(cli.parser.parse_args(["--config", str(cli.run.config)]), skip_none=False)
+    saved = cli.parser.dump(cli.parser.parse_args(["--config", str(cli.run.config)]), skip_unset=False)
     if changed := differences(yaml.safe_load(saved), settings):
         raise UsageError(
             f"{cli.run.path} holds a run with other settings ({'; '.join(changed[:5])}). "

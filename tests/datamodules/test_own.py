@@ -11,6 +11,7 @@ from PIL import Image
 from torch.utils.data import TensorDataset
 
 from ssl_lightning import FixMatch, Supervised, UsageError
+from ssl_lightning.augment import TextViews
 from ssl_lightning.datamodules import OwnDataModule, SourceDataModule, TensorDataModule
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.encoders import load_encoder
@@ -124,11 +125,15 @@ def test_a_dataset_of_pil_images_of_any_size_and_mode_gives_one_shape():
 @pytest.mark.parametrize("paraphrase", [None, "other"])
 def test_the_strong_view_starts_from_a_paraphrase_where_there_is_one(encoders, paraphrase):
     Path("rows.csv").write_text("text,label,other\npurr,cat,meow\nbark,dog,woof\nmilk,,whisker\nbone,,\n")
-    data = bound(SourceDataModule("rows.csv", paraphrase=paraphrase, unlabeled_batch=2), encoders["bert"], frozen=False)
-    model = FixMatch()
-    model._use_views(data.views.__class__(drop=0))
-    batch = data.batch(0)
-    tokens = model.make_view("strong", batch)[batch.rows.argsort(), 1].tolist()
+    tokens = []
+
+    class Spy(FixMatch):
+        def propose(self, step):
+            tokens.extend(self.make_view("strong", step.batch)[step.batch.rows.argsort(), 1].tolist())
+            return super().propose(step)
+
+    data = SourceDataModule("rows.csv", paraphrase=paraphrase, unlabeled_batch=2, views=TextViews(drop=0))
+    fit(Spy(encoder=encoders["bert"], freeze=False), data, 1)
     assert tokens == ([6, 10] if paraphrase else [7, 10])  # whisker or milk, then bone
 
 

@@ -1,4 +1,5 @@
 import torch
+from torch.testing import assert_close
 
 from ssl_lightning.augment import AudioViews, FeatureViews, TextViews
 
@@ -38,3 +39,9 @@ def test_feature_dropout_keeps_the_mean():
     strong = FeatureViews(0.75).strong(torch.ones(200, 200))
     assert strong.unique().tolist() == [0, 4]
     assert abs(strong.mean() - 1) < 0.03
+
+
+def test_feature_dropout_draws_for_each_feature_of_any_shape():
+    kept = FeatureViews().strong(torch.ones(4001, 13)) > 0
+    assert_close(kept.float().mean(dim=0), torch.full((13,), 0.5), atol=0.04, rtol=0)
+    assert_close(kept.float().T.corrcoef(), torch.eye(13), atol=0.07, rtol=0)
