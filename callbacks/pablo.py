@@ -13,10 +13,11 @@ from ssl_lightning.errors import UsageError, require
 from ssl_lightning.module import SSLModule
 from ssl_lightning.selection.confidence import CONFIDENCE_FUNCTIONS
 from ssl_lightning.selection.state import PoolTable, class_counts
-from ssl_lightning.selection.thresholds import MIN_ROWS, estimate_thresholds
+from ssl_lightning.selection.thresholds import MIN_ROWS, coverage_thresholds, estimate_thresholds
 from ssl_lightning.step import Step
 
 ROWS_PER_CLASSWISE_THRESHOLD = 100  # with fewer th rows a class, class-wise thresholds miss max_error
+MIN_COVERAGE_FROM_SCRATCH = 0.7  # a new network has no rows within max_error, and without any it never improves
 
 
 class PabLO(Plugin):
@@ -30,6 +31,8 @@ class PabLO(Plugin):
         accumulate: A rejected row keeps its old label. This makes each refit score the whole pool.
         c1: The safety factor in the threshold rule: 0.15, or its authors' 0.25 with the paper's g.
         max_epochs: The cap on the paper's ``step / 25`` epochs for its g.
+        min_coverage: Accept at least this share, times the accuracy on th, even beyond ``max_error``.
+            By default 0.7 for an encoder that starts from scratch with the "corrected" g, and otherwise 0.
     """
 
     def __init__(
@@ -41,13 +44,15 @@ class PabLO(Plugin):
         accumulate: bool = False,
         c1: float | None = None,
         max_epochs: int = 100,
+        min_coverage: float | None = None,
     ) -> None:
         super().__init__()
         require(0 < max_error < 1, "max_error", max_error, "between 0 and 1, such as 0.05")
         require(every is None or every > 0, "every", every, "at least 1")
         require(confidence in CONFIDENCE_FUNCTIONS, "confidence", confidence, f"one of {[*CONFIDENCE_FUNCTIONS]}")
+        require(min_coverage is None or 0 <= min_coverage <= 1, "min_coverage", min_coverage, "from 0 to 1")
         self.max_error, self.every, self.confidence, self.classwise = max_error, every, confidence, classwise
-        self.accumulate, self.max_epochs = accumulate, max_epochs
+        self.accumulate, self.max_epochs, self.min_coverage = accumulate, max_epochs, min_coverage
         self.c1 = (0.25 if confidence == "paper" else 0.15) if c1 is None else c1
 
     def attach(self, module: SSLModule) -> None:
@@ -62,6 +67,9 @@ class PabLO(Plugin):
                 "Raise --data.num_cal and --data.num_th, or leave PabLO out."
             )
         self.interval = self.every or (min(100, max(1, module.steps // 10)) if module.freeze_encoder else 100)
+        from_scratch = not (module.freeze_encoder or module.backbone.pretrained)
+        usual_floor = MIN_COVERAGE_FROM_SCRATCH if from_scratch and self.confidence == "corrected" else 0.0
+        self.floor = usual_floor if self.min_coverage is None else self.min_coverage
         self.g = self._new_g(module)
         self.table = PoolTable(module.spec.pool_size)
         thresholds = torch.full((module.task.num_outputs,), torch.inf)
@@ -105,6 +113,8 @@ class PabLO(Plugin):
         enough_rows = self.confidence == "paper" or len(th) >= ROWS_PER_CLASSWISE_THRESHOLD * classes
         classwise = enough_rows if self.classwise is None else self.classwise
         thresholds = estimate_thresholds(scores, labels, true, classes, self.max_error, self.c1, classwise)
+        if self.floor:
+            thresholds = thresholds.minimum(coverage_thresholds(scores, labels, true, classes, self.floor))
         distributed.copy_from_first_rank([thresholds])
         accepted = scores >= thresholds[labels]
         self.fitted.thresholds, self.fitted.th_error = (

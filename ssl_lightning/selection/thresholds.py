@@ -37,3 +37,17 @@ def estimate_thresholds(
         return smallest_threshold(scores, wrong, max_error, c1).repeat(num_classes)
     members = (predicted == label for label in range(num_classes))
     return torch.stack([smallest_threshold(scores[rows], wrong[rows], max_error, c1) for rows in members])
+
+
+def coverage_thresholds(scores: Tensor, predicted: Tensor, true: Tensor, num_classes: int, share: float) -> Tensor:
+    """The largest thresholds, ``(C,)``, at which each class accepts ``share * accuracy * its true rows``, if it can.
+
+    Not in the paper. Counting true rows keeps a class that the model favours from taking over.
+    """
+    quotas = (share * (predicted == true).sum().double() * true.bincount(minlength=num_classes) / len(true)).long()
+    thresholds = scores.new_full((num_classes,), torch.inf)
+    for label, quota in enumerate(quotas.tolist()):
+        own = scores[(predicted == label) & ~scores.isnan()]
+        if quota and len(own):
+            thresholds[label] = own.topk(min(quota, len(own))).values[-1]
+    return thresholds
