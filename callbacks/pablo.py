@@ -69,12 +69,16 @@ class PabLO(Plugin):
         self.interval = self.every or (min(100, max(1, module.steps // 10)) if module.freeze_encoder else 100)
         from_scratch = not (module.freeze_encoder or module.backbone.pretrained)
         usual_floor = MIN_COVERAGE_FROM_SCRATCH if from_scratch and self.confidence == "corrected" else 0.0
-        self.floor = usual_floor if self.min_coverage is None else self.min_coverage
+        floor = torch.tensor(usual_floor if self.min_coverage is None else self.min_coverage, dtype=torch.float32)
         self.g = self._new_g(module)
         self.table = PoolTable(module.spec.pool_size)
         thresholds = torch.full((module.task.num_outputs,), torch.inf)
-        self.fitted: Any = buffers(thresholds=thresholds, th_error=torch.tensor(torch.nan)).to(module.device)
-        return {"g": self.g, "table": self.table, "fitted": self.fitted}
+        self.fitted: Any = buffers(thresholds=thresholds, floor=floor, th_error=torch.tensor(torch.nan))
+        return {"g": self.g, "table": self.table, "fitted": self.fitted.to(module.device)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # A run from 0.1.0 has no floor, and goes on without one.
+        super().load_state_dict(state_dict | {"fitted": {"floor": torch.zeros(())} | state_dict["fitted"]})
 
     def _new_g(self, module: SSLModule) -> Any:
         return CONFIDENCE_FUNCTIONS[self.confidence](module.num_features, module.task.num_outputs).to(module.device)
@@ -113,8 +117,8 @@ class PabLO(Plugin):
         enough_rows = self.confidence == "paper" or len(th) >= ROWS_PER_CLASSWISE_THRESHOLD * classes
         classwise = enough_rows if self.classwise is None else self.classwise
         thresholds = estimate_thresholds(scores, labels, true, classes, self.max_error, self.c1, classwise)
-        if self.floor:
-            thresholds = thresholds.minimum(coverage_thresholds(scores, labels, true, classes, self.floor))
+        if floor := float(self.fitted.floor):
+            thresholds = thresholds.minimum(coverage_thresholds(scores, labels, true, classes, floor))
         distributed.copy_from_first_rank([thresholds])
         accepted = scores >= thresholds[labels]
         self.fitted.thresholds, self.fitted.th_error = (

@@ -15,7 +15,7 @@ MIN_ROWS = 8
 
 NOTHING_ACCEPTED = (
     "No pseudo-label has been accepted since step {}, so the unlabeled rows are not being used. "
-    "Lower --model.threshold, raise PabLO's max_error, train longer, or use --model FreeMatch."
+    "Lower --model.threshold, raise PabLO's min_coverage, train longer, or use --model FreeMatch."
 )
 COLLAPSED = (
     "Predictions have collapsed to the one class {!r} since step {}. Label more rows of the other "

@@ -44,9 +44,10 @@ def coverage_thresholds(scores: Tensor, predicted: Tensor, true: Tensor, num_cla
 
     Not in the paper. Counting true rows keeps a class that the model favours from taking over.
     """
-    quotas = (share * (predicted == true).sum().double() * true.bincount(minlength=num_classes) / len(true)).long()
+    right, sizes = int((predicted == true).sum()), true.bincount(minlength=num_classes).tolist()
     thresholds = scores.new_full((num_classes,), torch.inf)
-    for label, quota in enumerate(quotas.tolist()):
+    for label, size in enumerate(sizes):
+        quota = int(share * right * size / len(true)) if size else 0
         own = scores[(predicted == label) & ~scores.isnan()]
         if quota and len(own):
             thresholds[label] = own.topk(min(quota, len(own))).values[-1]

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from kit import Blobs, Recorder, fit
+from kit import Blobs, Net, Recorder, fit
 from torch.testing import assert_close
 
 import ssl_lightning as ssl
@@ -65,6 +65,28 @@ def test_the_error_on_th_is_within_max_error(confidence):
     assert_close(plugin.fitted.th_error, error)
     assert error <= 0.2
     assert (len(plugin.class_thresholds().unique()) > 1) == (confidence == "paper")  # 50 th rows a class
+
+
+@pytest.mark.parametrize(
+    ("settings", "freeze", "floor"),
+    [
+        ({}, False, 0.7),
+        ({}, True, 0),
+        ({"min_coverage": 0}, False, 0),
+        ({"confidence": "paper"}, False, 0),
+        ({"min_coverage": 0.4}, True, 0.4),
+    ],
+)
+def test_a_weak_model_gets_pseudo_labels_only_from_the_coverage_floor(settings, freeze, floor):
+    plugin, model = PabLO(0.001, every=5, **settings), ssl.FixMatch(encoder=None if freeze else Net(), freeze=freeze)
+    fit(model, Blobs(labeled=700, spread=12.0, num_cal=100, num_th=400, views=Views()), 20, plugin, accelerator="cpu")
+    plugin.refit(model)
+    th = model.data.splits["th"]
+    predicted, true = model.infer(model.data, th).logits.argmax(dim=1), model.data.targets[th]
+    accuracy, accepted = (predicted == true).float().mean(), accepted_labels(plugin, model, "th")
+    quotas = (floor * accuracy * true.bincount()).minimum(predicted.bincount(minlength=3))
+    assert 0.3 < accuracy < 0.7
+    assert_close(accepted[accepted != NO_LABEL].bincount(minlength=3).float(), quotas, atol=0.999, rtol=0)
 
 
 def test_freematch_takes_its_statistics_from_the_refit_pass():

@@ -215,3 +215,4 @@ def test_a_run_of_format_1_still_opens_and_resumes():
     assert_close(model.average.network.head.weight, saved["state_dict"]["average.network.head.weight"])
     command("fit --config=run/config.yaml --out=run")
     assert summary("run")["steps"] == 20
+    assert torch.load("run/last.ckpt", weights_only=True)["callbacks"]["PabLO"]["fitted"]["floor"] == 0

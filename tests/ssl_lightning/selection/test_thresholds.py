@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssl_lightning.selection.thresholds import estimate_thresholds, smallest_threshold
+from ssl_lightning.selection.thresholds import coverage_thresholds, estimate_thresholds, smallest_threshold
 
 ROWS = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 2), st.integers(0, 7).map(lambda x: x == 0)), max_size=120)
 
@@ -24,6 +24,17 @@ def test_thresholds_equal_a_brute_force_search(rows, max_error, c1, classwise):
     found = estimate_thresholds(scores.float(), predicted, predicted + wrong, 3, max_error, c1, classwise)
     members = [[row for row in rows if row[1] == label or not classwise] for label in range(3)]
     assert found.tolist() == [search(own, max_error, c1) for own in members]
+
+
+@given(ROWS, st.sampled_from([0, 0.25, 0.5, 1]))
+def test_coverage_thresholds_are_the_largest_that_fill_each_quota(rows, share):
+    scores, predicted, wrong = torch.tensor(rows, dtype=torch.long).view(-1, 3).T
+    true = (predicted + wrong) % 3
+    found = coverage_thresholds(scores.float(), predicted, true, 3, share)
+    for label, threshold in enumerate(found.tolist()):
+        own = [score for score, guess, _ in rows if guess == label]
+        quota = min(len(own), share * sum(not row[2] for row in rows) * true.tolist().count(label) // max(1, len(rows)))
+        assert threshold == max(t for t in [*own, math.inf] if sum(score >= t for score in own) >= quota)
 
 
 def test_ten_rows_are_too_few_and_eleven_enough():
