@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_lightning.batch import PseudoLabels
+from ssl_lightning.selection.search import nearest_rows
 
 MAX_GRAPH_ROWS = 20_000  # building a graph takes the square of its rows
 ROUNDS = 10
@@ -20,7 +21,7 @@ class NeighborGraph:
 
     def __init__(self, features: Tensor, neighbors: int = 7) -> None:
         count, neighbors = len(features), min(neighbors, len(features) - 1)
-        nearest = torch.cat([(rows @ features.T).topk(neighbors + 1).indices[:, 1:] for rows in features.split(256)])
+        nearest = nearest_rows(features, neighbors + 1)[:, 1:]
         own = torch.arange(count, device=features.device)[:, None]
         edges, ways = torch.cat([own * count + nearest, nearest * count + own]).unique(return_counts=True)
         rows, weights = edges // count, torch.where(ways > 1, 1.0, ONE_WAY_WEIGHT)
