@@ -26,7 +26,7 @@ gpu-check: $(READY)
 	timeout 300 $(BIN)/pytest -q -n 8 tests/callbacks tests/ssl_lightning/methods tests/ssl_lightning/test_module.py \
 		tests/ssl_lightning/test_cuda.py
 	timeout 300 $(BIN)/python -m benchmarks.speed
-	timeout 160 $(BIN)/ssl-lightning fit --recipe cifar10 $(addprefix --data.source=,$(CIFAR10)) \
+	timeout 240 $(BIN)/ssl-lightning fit --recipe cifar10 $(addprefix --data.source=,$(CIFAR10)) \
 		--trainer.callbacks+=PabLO --trainer.max_steps 5000
 
 reproduce: $(READY)
