@@ -19,6 +19,8 @@ from ssl_lightning.files import cache_folder
 
 SHARED = Path(os.environ.get("SSL_LIGHTNING_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 DATA = SHARED / "data"
+TASKS = ("clinc150", "tweet_emotion", "trashnet", "magnetic_tile", "elpv", "emodb", "infant_cry")
+ELEVEN_SETS = ("ag_news", "eurosat", "esc10", "digits", *TASKS)
 
 
 def unpacked(archive: str) -> Path:
@@ -35,7 +37,9 @@ def _files(paths: list[Path], labels: list[str]) -> Listing:
 
 @functools.cache
 def listing(name: str) -> Listing:
-    """All rows of ag_news (11,547), eurosat (2,500), esc10 (400), digits (3,000) or cifar100 (5,000)."""
+    """All rows of ag_news (11,547), eurosat (2,500), esc10 (400), digits (3,000), cifar100 (5,000) or a task."""
+    if name in TASKS:
+        return read_source(DATA / "tasks" / f"{name}.parquet")
     if name == "ag_news":
         return read_source(next((DATA / "ag_news").glob("train*")))
     if name == "cifar100":
