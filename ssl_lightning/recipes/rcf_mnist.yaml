@@ -1,8 +1,8 @@
-# RCF-MNIST with 600 labels: a small network, from scratch.
+# SemiReward's variant of RCF-MNIST with 600 labels: fine-tunes ViT-S.
 data:
   class_path: RCFMNISTDataModule
-  init_args: {labeled_batch: 32, unlabeled_batch: 64}
+  init_args: {variant: silhouettes, labeled_batch: 32, unlabeled_batch: 64}
 model:
   class_path: PseudoLabel
-  init_args: {encoder: wrn-10-1-s2, optimizer: adamw, lr: 5.0e-3, weight_decay: 0.01}
+  init_args: {encoder: timm/vit_small_patch16_224.augreg_in21k_ft_in1k, lr: 5.0e-4, weight_decay: 5.0e-4, layer_decay: 0.5, head_lr_factor: 10}
 trainer: {max_steps: 2000}

@@ -159,6 +159,18 @@ def test_rcf_mnist_turns_by_its_target_and_reverses_its_colours_at_test():
     assert not data.default_views().flip and not data.default_views().warp
 
 
+def test_rcf_silhouettes_are_binary_and_turned_by_one_of_sixty_angles():
+    data = read("RCFMNIST", variant="silhouettes")
+    images, degrees = data.listing.inputs, data.targets.numpy()
+    assert images.shape == (400, 3, 32, 32) and np.unique(images).tolist() == [0, 255]
+    assert (images == images[:, :1]).all()
+    assert np.unique(degrees).tolist() == [*range(0, 360, 6)]
+    ys, xs = np.mgrid[:32, :32] - 15.5
+    seen = np.degrees(np.arctan2(-(images * ys).sum((1, 2, 3)), (images * xs).sum((1, 2, 3))))
+    assert np.abs((seen - degrees + 180) % 360 - 180).max() < 3  # nearer than any other angle
+    assert not data.default_views().flip and not data.default_views().warp
+
+
 @pytest.mark.skipif(not (SHARED_DATA / "cifar10").exists(), reason="needs a copy of CIFAR-10")
 def test_real_cifar10_has_the_papers_sizes():
     data = datamodules.CIFAR10DataModule(SHARED_DATA / "cifar10")
