@@ -39,6 +39,8 @@ def accept_share(pseudo: PseudoLabels, share: float) -> PseudoLabels:
 
 
 class FixMatchAtRate(FixMatch):
+    capturable = True
+
     def __init__(self, share: float = 0.7, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.share = share
@@ -48,6 +50,8 @@ class FixMatchAtRate(FixMatch):
 
 
 class PabLOAtRate(PabLO):
+    capturable = True
+
     def __init__(self, share: float = 0.7, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.share, self.refit_seconds = share, 0.0

@@ -18,6 +18,8 @@ def can_compile(device: torch.device) -> bool:
 def compiled(function: Pass, graphs: bool = True) -> Pass:
     """``function`` as fused kernels, compiled once for each shape; with ``graphs``, launched as one CUDA graph."""
     fast = torch.compile(function, mode="reduce-overhead" if graphs else None, dynamic=False)
+    if not graphs:
+        return fast
     return lambda inputs: fast(inputs).clone()  # the next replay overwrites a graph's own memory
 
 

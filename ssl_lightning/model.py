@@ -116,6 +116,8 @@ class Model(LightningModule):
     def build_from(self, data: TrainingData, steps: int) -> None:
         hardware.reseed(torch.device("cpu"), data.seed, 1)
         if not self.freeze_encoder:
+            if self.backbone.sample_rows:
+                self.backbone.start_from(_sample_inputs(data, self.backbone.sample_rows))
             self._build(data.spec, steps, count_features(self.backbone, data.inputs(data.splits["labeled"][:2]).cpu()))
             return
         self._build(data.spec, steps, data.spec.row_shape[0])
@@ -127,8 +129,7 @@ class Model(LightningModule):
         """Fit the normaliser, and start the head at the class means: few labels never undo a random start."""
         normaliser, head = self.network.encoder, self.network.head
         assert isinstance(normaliser, FeatureNormaliser)
-        rows = torch.cat([data.splits["labeled"], data.splits["unlabeled"]]).unique()
-        sample = data.inputs(rows[torch.randperm(len(rows))[:NORMALISER_ROWS]]).cpu()
+        sample = _sample_inputs(data, NORMALISER_ROWS)
         if self.whitens_features and self.spec.pool_size:
             known = data.splits["labeled"][torch.randperm(self.spec.labeled_size)[:NORMALISER_ROWS]]
             normaliser.fit(sample, (data.inputs(known).cpu(), data.targets[known]))
@@ -266,6 +267,12 @@ class Model(LightningModule):
         model.load_state_dict(checkpoint["state_dict"])
         model.choose_dtype(torch.device(map_location))
         return model.to(map_location)
+
+
+def _sample_inputs(data: TrainingData, count: int) -> Tensor:
+    """The inputs of at most ``count`` random rows of those that training reads, on the CPU."""
+    rows = torch.cat([data.splits["labeled"], data.splits["unlabeled"]]).unique()
+    return data.inputs(rows[torch.randperm(len(rows))[:count]]).cpu()
 
 
 def _class_path(cls: type) -> str:

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ssl_lightning import distributed, hardware, optimization
+from ssl_lightning import capture, distributed, hardware, optimization
 from ssl_lightning.batch import Batch, PseudoLabels
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.model import Model
 from ssl_lightning.passes import Passes
 from ssl_lightning.selection.bayesian import BayesianHead
 from ssl_lightning.selection.margin import margin_penalty
-from ssl_lightning.step import Step
+from ssl_lightning.step import Step, StepResult
 
 
 class Proposer(Protocol):
@@ -44,7 +44,7 @@ class SSLModule(Model):
         encoder: ``wrn-28-2`` and the like, a timm or transformers name, a local folder, or an ``nn.Module``.
         freeze: Encode each row once and train only the head. On by default for a pretrained encoder on own data.
         image_size: The side of the square that the encoder sees.
-        optimizer: Nesterov SGD or AdamW.
+        optimizer: Nesterov SGD, AdamW, or Muon for the encoder's matrices with AdamW for the rest.
         lr: The peak learning rate.
         weight_decay: Biases and norms get none.
         layer_decay: Each block of the encoder learns this much slower than the one above it.
@@ -56,7 +56,11 @@ class SSLModule(Model):
         bam: Select pseudo-labels with a Bayesian last layer.
         mixed_precision: Run the encoder in bfloat16 where the hardware has it.
         skip_rejected: On a CPU, leave rejected rows out of the pass with gradients.
-        compile_step: Use ``torch.compile``. On by default for long image runs on CUDA.
+        compile_step: Use ``torch.compile``. On by default for long image runs on CUDA. False also
+            turns off capturing the step as one CUDA graph.
+        schedule: After the warm-up, FixMatch's cosine, or a straight line to zero.
+        weak_pass: Who scores the weak view: the network in evaluation mode, the averaged network, or
+            the pass with gradients, as in the published code of FixMatch.
     """
 
     gradient_views: tuple[str, ...] = ("strong",)
@@ -77,7 +81,7 @@ class SSLModule(Model):
         encoder: nn.Module | str | None = None,
         freeze: bool | None = None,
         image_size: int | None = None,
-        optimizer: Literal["sgd", "adamw"] | None = None,
+        optimizer: optimization.OptimizerName | None = None,
         lr: float | None = None,
         weight_decay: float | None = None,
         layer_decay: float | None = None,
@@ -90,6 +94,8 @@ class SSLModule(Model):
         mixed_precision: bool = True,
         skip_rejected: bool = True,
         compile_step: bool | None = None,
+        schedule: optimization.Schedule | None = None,
+        weak_pass: Literal["eval", "average", "joint"] = "eval",
     ) -> None:
         super().__init__(encoder, freeze, image_size, momentum, mixed_precision)
         self.save_hyperparameters(ignore=["encoder"] if isinstance(encoder, nn.Module) else [])
@@ -99,6 +105,8 @@ class SSLModule(Model):
         require(image_size is None or image_size >= 8, "image_size", image_size, "at least 8")
         self.unlabeled_weight, self.margin_weight, self.bam = unlabeled_weight, margin_weight, bam
         self.skip_rejected, self.compile_step = skip_rejected, compile_step
+        self.weak_pass = weak_pass
+        self._captured: capture.CapturedStep | None = None
         self.proposer: Proposer | None = None
         self.refiners: dict[int, Refiner] = {}
         self.needs_held_out = False  # a method or a plug-in sets this to get the cal and th splits
@@ -148,31 +156,53 @@ class SSLModule(Model):
         return self.global_step / self.steps
 
     @property
-    def ramp(self) -> float:
+    def ramp(self) -> Tensor | float:
         """The older methods' weight on their unlabeled loss: it reaches 1 after 40% of the steps."""
-        return min(1.0, self.progress / 0.4)
+        return self._captured.ramp if self._captured else _ramp(self.progress)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         hardware.reseed(self.device, self.data.seed, batch.number, self.global_rank)
         with torch.autocast(self.device.type, enabled=False):  # only the encoder runs in 16 bits
-            views, passes = self.gradient_views if len(batch.rows) else (), self._passes
-            step = Step(batch, passes.labeled(batch.labeled), views, self.make_view, passes.learn, passes.look)
-            pseudo = self._pseudo_labels(step) if views else None
-            skips_rejected = self.skip_rejected and self.ignores_rejected_rows and passes.can_skip_rows
-            step.learn(pseudo.weight if pseudo and skips_rejected else None)
-            losses = {"labeled_loss": self.labeled_loss(step)}
-            loss = losses["labeled_loss"]
-            if pseudo is not None:
-                losses["unlabeled_loss"] = self.unlabeled_loss(step, pseudo)
-                loss = loss + self.unlabeled_weight * losses["unlabeled_loss"] + self.regularise(step, pseudo)
-                if self.margin_weight:
-                    loss = loss + self.margin_weight * margin_penalty(step[views[0]].logits, pseudo)
-            if isinstance(self.network.head, BayesianHead):
-                loss = loss + self.network.head.divergence() / (self.spec.labeled_size + self.spec.pool_size)
+            if self._captured:
+                result = self._captured(batch, _ramp(self.progress), self.average.weight_at(self.global_step))
+            else:
+                result = self._compute_losses(batch)
+        losses, step, pseudo = result
         if self.logs_this_batch(batch):
             quality = self.task.row_quality(self.task.predict(step["labeled"].logits), batch.targets).mean()
-            self._log_batch({"loss": loss, f"train_{self.task.monitor}": quality, **losses}, batch, pseudo)
-        return {"loss": loss, "step": step, "pseudo": pseudo}
+            self._log_batch({f"train_{self.task.monitor}": quality, **losses}, batch, pseudo)
+        return {"loss": losses["loss"], "step": step, "pseudo": pseudo}
+
+    def _compute_losses(self, batch: Batch) -> StepResult:
+        views, passes = self.gradient_views if len(batch.rows) else (), self._passes
+        if views and self.weak_pass == "joint" and "weak" not in views:
+            views = (*views, "weak")
+        step = Step(batch, passes.labeled(batch.labeled), views, self.make_view, passes.learn, passes.look)
+        pseudo = self._pseudo_labels(step) if views else None
+        skips_rejected = self.skip_rejected and self.ignores_rejected_rows and passes.can_skip_rows
+        step.learn(pseudo.weight if pseudo and skips_rejected else None)
+        losses = {"labeled_loss": self.labeled_loss(step)}
+        loss = losses["labeled_loss"]
+        if pseudo is not None:
+            losses["unlabeled_loss"] = self.unlabeled_loss(step, pseudo)
+            loss = loss + self.unlabeled_weight * losses["unlabeled_loss"] + self.regularise(step, pseudo)
+            if self.margin_weight:
+                loss = loss + self.margin_weight * margin_penalty(step[views[0]].logits, pseudo)
+        if isinstance(self.network.head, BayesianHead):
+            loss = loss + self.network.head.divergence() / (self.spec.labeled_size + self.spec.pool_size)
+        return StepResult({"loss": loss, **losses}, step, pseudo)
+
+    def _train_on(self, batch: Batch) -> StepResult:
+        """All that Lightning would do around the losses, for a CUDA graph to hold."""
+        assert self._captured is not None
+        optimizer = self.trainer.optimizers[0]
+        optimizer.zero_grad()
+        result = self._compute_losses(batch)
+        result.losses["loss"].backward()
+        self._skipped = optimization.skip_step_if_not_finite(optimizer)
+        optimizer.step()
+        self.average.update(self._captured.average_weight, self._skipped)
+        return result
 
     @torch.no_grad()
     def _pseudo_labels(self, step: Step) -> PseudoLabels:
@@ -244,7 +274,8 @@ class SSLModule(Model):
         # Lightning refuses to clip for a fused optimiser under its own mixed precision.
         fused = not (self.trainer.gradient_clip_val and self.trainer.precision != "32-true")
         optimizer = optimization.build_optimizer(self.parameters(), self.network.encoder, self.optimization, fused)
-        factor = partial(optimization.lr_factor, steps=self.steps, warmup=self.optimization.warmup)
+        settings = self.optimization
+        factor = partial(optimization.lr_factor, steps=self.steps, warmup=settings.warmup, schedule=settings.schedule)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: factor(step))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
@@ -258,20 +289,55 @@ class SSLModule(Model):
         wrapper = self.trainer.strategy.model
         if isinstance(wrapper, DistributedDataParallel) and self.device.type == "cpu" and distributed.world_size() > 2:
             wrapper.register_comm_hook(None, distributed.average_in_any_order)
-        self._passes = Passes(self, self.compile_step)
+        self._captured = None
+        if self._can_capture():
+            self._captured = capture.CapturedStep(self._train_on, self.trainer.optimizers[0], self.device)
+        self._choose_passes()
+
+    def _can_capture(self) -> bool:
+        if self.compile_step is False or self.bam:  # BaM reads the step number
+            return False
+        if self.freeze_encoder or self.spec.modality != "image":  # the shapes of sequences vary
+            return False
+        return capture.can_capture(self.trainer, [self, self.data.views, *self.network.modules()])
+
+    def _choose_passes(self) -> None:
+        # A graph cannot hold other graphs. And they reuse their gradient memory, which accumulation needs to keep.
+        own_graphs = not self._captured and self.trainer.accumulate_grad_batches == 1
+        averaged_views = ("teacher", "weak") if self.weak_pass == "average" else ("teacher",)
+        self._passes = Passes(self, self.compile_step, own_graphs, averaged_views)
         self._chunk_passes = self._passes.for_chunks
+
+    def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
+        if not self._captured:
+            super().optimizer_zero_grad(*args, **kwargs)
+
+    def backward(self, *args: Any, **kwargs: Any) -> None:
+        if not self._captured:
+            super().backward(*args, **kwargs)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._skipped = optimization.skip_step_if_not_finite(optimizer)
+
+    def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
+        if self._captured:
+            optimizer_closure()  # training_step takes the whole step
+        else:
+            super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
+            self.average.update(self.average.weight_at(self.global_step), self._skipped)
         self.skipped_steps += self._skipped
         self.last_skipped_step.masked_fill_(self._skipped, self.global_step + 1)
-
-    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
-        super().optimizer_step(*args, **kwargs)
-        self.average.update(self.global_step, self._skipped)
+        if self._captured and self._captured.failed:
+            self._captured = None
+            self._choose_passes()
         if self.global_step + 1 >= self.steps:
             self.trainer.should_stop = True  # which makes Lightning validate the last step
 
     def teardown(self, stage: str) -> None:
         self.proposer, self.refiners, self._chunk_passes = None, {}, {}
+        self._captured = None
         vars(self).pop("_passes", None)  # compiled functions cannot be copied or pickled
+
+
+def _ramp(progress: float) -> float:
+    return min(1.0, progress / 0.4)

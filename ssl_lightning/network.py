@@ -49,13 +49,22 @@ class WeightAverage(nn.Module):
         self._tensors = [[*net.parameters()] for net in networks] + [net.statistics() for net in networks]
         self._good_statistics = torch.cat(source.statistics()) if source.statistics() else None
 
+    def weight_at(self, step: int) -> float:
+        """The source's share in the update of this step."""
+        return 1 - min(self.decay, (1 + step) / (10 + step))
+
     @torch.no_grad()
-    def update(self, step: int, skipped: Tensor) -> None:
+    def update(self, weight: Tensor | float, skipped: Tensor) -> None:
         """Follow the source. After a ``skipped`` step, its batch-norm statistics are put back first."""
         weights, new_weights, statistics, new_statistics = self._tensors
         if self._good_statistics is not None:
             flat = torch.cat(new_statistics)
-            self._good_statistics = torch.where(flat.isfinite().all() & ~skipped, flat, self._good_statistics)
+            self._good_statistics.copy_(torch.where(flat.isfinite().all() & ~skipped, flat, self._good_statistics))
             torch._foreach_copy_(new_statistics, self._good_statistics.split([*map(len, new_statistics)]))
-        decay = min(self.decay, (1 + step) / (10 + step))
-        torch._foreach_lerp_(weights + statistics, new_weights + new_statistics, 1 - decay)
+        averages, sources = weights + statistics, new_weights + new_statistics
+        if isinstance(weight, Tensor):  # the fused lerp takes only a plain number
+            changes = torch._foreach_sub(sources, averages)
+            torch._foreach_mul_(changes, weight)
+            torch._foreach_add_(averages, changes)
+        else:
+            torch._foreach_lerp_(averages, sources, weight)

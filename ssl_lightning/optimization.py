@@ -11,22 +11,28 @@ from torch import Tensor, nn
 
 from ssl_lightning.batch import DataSpec
 from ssl_lightning.encoders import Encoder
+from ssl_lightning.muon import Muon
+
+OptimizerName = Literal["sgd", "adamw", "muon"]
+Schedule = Literal["fixmatch", "linear"]
 
 
 @dataclass(frozen=True)
 class Optimization:
-    optimizer: Literal["sgd", "adamw"]
+    optimizer: OptimizerName
     lr: float
     weight_decay: float
     layer_decay: float = 1.0
     head_lr_factor: float = 1.0
     warmup: float = 0.03
+    schedule: Schedule = "fixmatch"
 
 
 # A new head on a pretrained encoder has much further to go than the encoder, in a short run.
 DEFAULTS = {
     "features": Optimization("adamw", 1e-2, 1e-2),
     "wide_resnet": Optimization("sgd", 0.03, 5e-4),
+    "airbench": Optimization("muon", 4e-3, 0.25, schedule="linear"),
     "module": Optimization("adamw", 2e-3, 1e-2),
     "image": Optimization("adamw", 5e-5, 5e-4, layer_decay=0.75, head_lr_factor=40, warmup=0.1),
     "text": Optimization("adamw", 1e-4, 5e-4, layer_decay=0.65, head_lr_factor=50, warmup=0.1),
@@ -44,7 +50,7 @@ def default_steps(kind: str, spec: DataSpec) -> int:
     """A run length that suits the encoder and the amount of data."""
     if kind == "features":
         return min(max(300, spec.labeled_size // 16), 10_000)
-    if kind in ("wide_resnet", "module"):
+    if kind in ("wide_resnet", "airbench", "module"):
         return min(max(300, (spec.labeled_size + spec.pool_size) // 2), 25_000)
     return min(max(200, spec.labeled_size // 2), 10_000)
 
@@ -69,13 +75,20 @@ def build_optimizer(
     parameters: Iterable[nn.Parameter], encoder: Encoder, settings: Optimization, fused: bool
 ) -> torch.optim.Optimizer:
     depths = layer_depths(encoder)
+    matrices = {layer.weight for layer in encoder.modules() if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)}
     grouped = defaultdict(list)
     for weight in parameters:
         if weight.requires_grad:
             factor = settings.layer_decay ** depths[weight] if weight in depths else settings.head_lr_factor
             decay = settings.weight_decay if weight.ndim > 1 else 0.0  # none on biases and norms
-            grouped[settings.lr * factor, decay].append(weight)
-    groups = [{"params": weights, "lr": lr, "weight_decay": decay} for (lr, decay), weights in grouped.items()]
+            orthogonal = settings.optimizer == "muon" and weight in matrices
+            grouped[settings.lr * factor, decay, orthogonal].append(weight)
+    groups = [
+        {"params": weights, "lr": lr, "weight_decay": decay, "orthogonal": orthogonal}
+        for (lr, decay, orthogonal), weights in grouped.items()
+    ]
+    if settings.optimizer == "muon":
+        return Muon(groups, fused=fused)
     if settings.optimizer == "adamw":
         return torch.optim.AdamW(groups, fused=fused)
     optimizer = torch.optim.SGD(groups, momentum=0.9, nesterov=True, fused=fused)
@@ -85,12 +98,13 @@ def build_optimizer(
     return optimizer
 
 
-def lr_factor(step: int, steps: int, warmup: float) -> float:
-    """Linear warm-up, then FixMatch's ``cos(7 pi / 16 * progress)``."""
+def lr_factor(step: int, steps: int, warmup: float, schedule: Schedule = "fixmatch") -> float:
+    """Linear warm-up, then FixMatch's ``cos(7 pi / 16 * progress)`` or a straight line to zero."""
     warmup_steps = int(warmup * steps)
     if step < warmup_steps:
         return (step + 1) / warmup_steps
-    return math.cos(7 * math.pi / 16 * (step - warmup_steps) / (steps - warmup_steps))
+    progress = (step - warmup_steps) / (steps - warmup_steps)
+    return 1 - progress if schedule == "linear" else math.cos(7 * math.pi / 16 * progress)
 
 
 def skip_step_if_not_finite(optimizer: torch.optim.Optimizer) -> Tensor:

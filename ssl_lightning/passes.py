@@ -12,9 +12,20 @@ STEPS_WORTH_COMPILING = 5_000
 
 
 class Passes:
-    """The fastest forms of a model's views and encoders on its device."""
+    """The fastest forms of a model's views and encoders on its device.
 
-    def __init__(self, model: Model, compile_step: bool | None) -> None:
+    Args:
+        model: A model whose training has started.
+        compile_step: Use ``torch.compile``; by default for long image runs on CUDA.
+        own_graphs: Make each compiled pass a CUDA graph.
+        averaged_views: The views that the averaged network scores.
+    """
+
+    def __init__(
+        self, model: Model, compile_step: bool | None, own_graphs: bool, averaged_views: tuple[str, ...]
+    ) -> None:
+        self._own_graphs = own_graphs
+        self._averaged_views = averaged_views
         self.model, views, device = model, model.data.views, model.device
         images_on_gpu = model.spec.modality == "image" and device.type == "cuda" and not model.freeze_encoder
         if compile_step is None:
@@ -31,8 +42,7 @@ class Passes:
             self.for_chunks = {network: compilation.padded(encode, rows) for network, encode in self._encoders.items()}
 
     def _compiled(self, function: Pass) -> Pass:
-        # CUDA graphs reuse their gradient memory, which accumulation needs to keep.
-        return compilation.compiled(function, graphs=self.model.trainer.accumulate_grad_batches == 1)
+        return compilation.compiled(function, graphs=self._own_graphs)
 
     def _view(self, view: Pass) -> Pass:
         return self._compiled(view) if self.are_compiled and self.model.device.type != "cpu" else view
@@ -46,5 +56,5 @@ class Passes:
         return self.model.network(inputs, self._encoders[self.model.network])
 
     def look(self, view: str, inputs: Tensor) -> Outputs:
-        network = self.model.average.network if view == "teacher" else self.model.network
+        network = self.model.average.network if view in self._averaged_views else self.model.network
         return self.model.look(inputs, network, self._encoders[network])

@@ -1,11 +1,13 @@
 """The passes of one training step, each computed when it is first asked for."""
 
+import copy
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ssl_lightning.batch import Batch, Outputs
+from ssl_lightning.batch import Batch, Outputs, PseudoLabels
 
 ROW_MULTIPLE = 16  # few distinct batch shapes keep the CPU's kernel cache and heap small
 
@@ -55,6 +57,31 @@ class Step:
         if kept is not None:
             parts = [Outputs(*(x.new_zeros(size, x.shape[1]).index_copy(0, kept, x) for x in part)) for part in parts]
         self._outputs.update(zip(self._gradient_views, parts, strict=True), labeled=labeled)
+
+    def copy_for(self, batch: Batch) -> "Step":
+        """The outputs so far, in memory of their own and without gradients, as those of ``batch``."""
+        other = copy.copy(self)
+        other.batch = batch
+        other._outputs = {view: Outputs(*map(_detached_copy, outputs)) for view, outputs in self._outputs.items()}
+        return other
+
+
+class StepResult(NamedTuple):
+    """What a step computed. ``losses`` has the total as "loss", and the terms that are logged."""
+
+    losses: dict[str, Tensor]
+    step: Step
+    pseudo: PseudoLabels | None
+
+    def copy_for(self, batch: Batch) -> "StepResult":
+        """See :meth:`Step.copy_for`."""
+        losses = {name: _detached_copy(loss) for name, loss in self.losses.items()}
+        pseudo = None if self.pseudo is None else PseudoLabels(*map(_detached_copy, self.pseudo))
+        return StepResult(losses, self.step.copy_for(batch), pseudo)
+
+
+def _detached_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone()
 
 
 def _kept_rows(weight: Tensor) -> Tensor:

@@ -98,7 +98,7 @@ def cutout(images: Tensor) -> Tensor:
 
 def shift_and_flip(images: Tensor, reach: float, flip: bool) -> Tensor:
     """Shift by up to ``reach`` of the side, reflecting at the border, and mirror half the images."""
-    count, channels, height, width = images.shape
+    count, _, height, width = images.shape
 
     def source(length: int) -> Tensor:
         most = int(reach * length)
@@ -108,5 +108,30 @@ def shift_and_flip(images: Tensor, reach: float, flip: bool) -> Tensor:
     ys, xs = source(height), source(width)
     if flip:
         xs = torch.where(torch.rand(count, 1, device=images.device) < 0.5, xs.flip(1), xs)
+    return _pick_pixels(images, ys, xs)
+
+
+def paste_shrunken(images: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """ResizeMix (Qin et al., 2020): shrink each of ``others`` to 10% to 80% of the side, and paste it at random.
+
+    Returns the images, and the ``(B,)`` share of each that was covered.
+    """
+    count, _, height, width = images.shape
+    scale = 0.1 + 0.7 * torch.rand(count, 1, device=images.device).sqrt()
+
+    def source(length: int) -> tuple[Tensor, Tensor]:
+        """Along one axis: each position's pixel in the other image, and whether the patch covers it."""
+        start = torch.rand_like(scale) * (1 - scale)
+        within = ((torch.arange(length, device=images.device) + 0.5) / length - start) / scale
+        return (within * length).long().clamp(0, length - 1), (within >= 0) & (within < 1)
+
+    (ys, in_rows), (xs, in_columns) = source(height), source(width)
+    covered = in_rows[:, None, :, None] & in_columns[:, None, None, :]
+    return torch.where(covered, _pick_pixels(others, ys, xs), images), covered.float().mean(dim=(1, 2, 3))
+
+
+def _pick_pixels(images: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
+    """Each image at its own ``(B, H)`` rows and ``(B, W)`` columns."""
+    count, channels, _, width = images.shape
     pixels = (ys[:, :, None] * width + xs[:, None, :]).view(count, 1, -1).expand(-1, channels, -1)
     return images.flatten(2).gather(2, pixels).view(images.shape)

@@ -15,11 +15,15 @@ class Encoder(nn.Module):
     kind: str  # picks the default optimiser settings
     pretrained = False
     compute_dtype = torch.float32
+    sample_rows = 0  # how many training rows start_from wants
 
     def __init__(self, preprocessing: Preprocessing | None = None) -> None:
         super().__init__()
         self.preprocessing = preprocessing or Preprocessing()
         self.description: dict[str, Any] = {}  # rebuilds the architecture offline
+
+    def start_from(self, sample: Tensor) -> None:
+        """Set the first weights that depend on the data."""
 
     def encode(self, inputs: Tensor) -> Tensor:
         """The features of one dense batch. This is what gets exported."""
@@ -40,6 +44,7 @@ class ModuleEncoder(Encoder):
     """Any ``nn.Module``. It gets images as floats in [0, 1], and waveforms padded with silence."""
 
     kind = "module"
+    capturable = False  # its hooks would stop running
 
     def __init__(self, model: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__(preprocessing)

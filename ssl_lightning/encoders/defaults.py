@@ -6,7 +6,7 @@ from typing import Any
 
 from ssl_lightning.modality import Modality
 
-FROM_SCRATCH = re.compile(r"wrn-(\d+)-(\d+)(?:-s(\d))?|mlp-(\d+)")
+FROM_SCRATCH = re.compile(r"wrn-(\d+)-(\d+)(?:-s(\d))?|mlp-(\d+)|airbench-([1-9]\d*)")
 MIN_FEATURES = 32  # fewer numbers a row are measurements, which normalising their length would spoil
 FEATURES = "features"  # the inputs are features already
 DEFAULT_ENCODERS = {

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_lightning.batch import Preprocessing
+from ssl_lightning.encoders.airbench import AirbenchNet
 from ssl_lightning.encoders.base import Encoder
 from ssl_lightning.encoders.wide_resnet import WideResNet
 
@@ -41,12 +42,33 @@ class ImageEncoder(Encoder):
         return self.model(self.normalise(inputs))
 
 
-class WideResNetEncoder(ImageEncoder):
-    kind, pretrained = "wide_resnet", False
+class ScratchEncoder(ImageEncoder):
+    """One of our own networks, with random weights."""
+
+    pretrained = False
+
+    def __init__(self, model: nn.Module, size: int | None) -> None:
+        preprocessing = Preprocessing(resize=size or 32, crop=size or 32)
+        super().__init__(model, preprocessing, mean=[0.47] * 3, std=[0.25] * 3)
+
+
+class WideResNetEncoder(ScratchEncoder):
+    kind = "wide_resnet"
 
     def __init__(self, depth: int, widen: int, stride: int, size: int | None) -> None:
-        preprocessing = Preprocessing(resize=size or 32, crop=size or 32)
-        super().__init__(WideResNet(depth, widen, stride), preprocessing, mean=[0.47] * 3, std=[0.25] * 3)
+        super().__init__(WideResNet(depth, widen, stride), size)
+
+
+class AirbenchEncoder(ScratchEncoder):
+    kind = "airbench"
+    sample_rows = 512
+    model: AirbenchNet
+
+    def __init__(self, width: int, size: int | None) -> None:
+        super().__init__(AirbenchNet(width), size)
+
+    def start_from(self, sample: Tensor) -> None:
+        self.model.stem.fit(self.normalise(sample))
 
 
 def _preprocessing(own_size: int, crop_share: float, interpolation: str, size: int | None) -> Preprocessing:

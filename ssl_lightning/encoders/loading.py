@@ -10,7 +10,7 @@ from ssl_lightning.batch import Preprocessing
 from ssl_lightning.encoders.audio import AudioEncoder, SpectrogramEncoder, WhisperEncoder
 from ssl_lightning.encoders.base import Encoder, ModuleEncoder
 from ssl_lightning.encoders.defaults import DEFAULT_IMAGE_SIZES, FEATURES, FROM_SCRATCH
-from ssl_lightning.encoders.image import TimmEncoder, TransformersImageEncoder, WideResNetEncoder
+from ssl_lightning.encoders.image import AirbenchEncoder, TimmEncoder, TransformersImageEncoder, WideResNetEncoder
 from ssl_lightning.encoders.text import TextEncoder
 from ssl_lightning.errors import UsageError
 from ssl_lightning.modality import Modality
@@ -34,6 +34,8 @@ def load_encoder(
         encoder = ModuleEncoder(nn.Sequential(nn.Flatten(), nn.BatchNorm1d(int(shape[4])), *hidden), Preprocessing())
     elif shape and shape[1] and modality == "image":
         encoder = WideResNetEncoder(int(shape[1]), int(shape[2]), int(shape[3] or 1), image_size)
+    elif shape and shape[5] and modality == "image":
+        encoder = AirbenchEncoder(int(shape[5]), image_size)
     elif modality == "tensor" or shape or source == FEATURES:
         raise UsageError(f"The encoder {source} does not take {modality} data. Choose another --model.encoder.")
     else:

@@ -4,6 +4,7 @@ from ssl_lightning.methods.crmatch import CRMatch
 from ssl_lightning.methods.fixmatch import FixMatch
 from ssl_lightning.methods.flexmatch import FlexMatch
 from ssl_lightning.methods.freematch import FreeMatch
+from ssl_lightning.methods.freemix import FreeMix
 from ssl_lightning.methods.meanteacher import MeanTeacher
 from ssl_lightning.methods.neighbormatch import NeighborMatch
 from ssl_lightning.methods.pimodel import PiModel
@@ -16,6 +17,7 @@ __all__ = [
     "FixMatch",
     "FlexMatch",
     "FreeMatch",
+    "FreeMix",
     "MeanTeacher",
     "NeighborMatch",
     "PiModel",
