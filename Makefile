@@ -30,7 +30,7 @@ gpu-check: $(READY)
 		--trainer.callbacks+=PabLO --trainer.max_steps 5000
 
 reproduce: $(READY)
-	$(BIN)/python -m benchmarks.reproduce $(ARGS)
+	$(BIN)/ssl-lightning reproduce $(ARGS)
 
 install-check: $(READY)
 	bash .ci/install-check

@@ -13,6 +13,12 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def device_name(device: torch.device) -> str:
+    return (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} {device.type.upper()}"
+    )
+
+
 def fastest_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware has instructions for it; emulated, it is slower than float32."""
     if device.type == "cuda":

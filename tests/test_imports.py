@@ -12,9 +12,10 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"callbacks", "datamodules", "report"},
+    {"callbacks", "datamodules", "report", "reproduce"},
     {"methods"},
     {"module"},
+    {"capture"},
     {"passes", "step"},
     {"model"},
     {"network", "optimization", "tasks"},

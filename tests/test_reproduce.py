@@ -1,41 +1,118 @@
+import json
+import time
 from pathlib import Path
 
 import official
 import pytest
-from kit import summary
+from kit import command, read_csv, summary
 
-from benchmarks import reproduce
-from benchmarks.published import CELLS
+from ssl_lightning import UsageError
 from ssl_lightning.cli.parsing import build
+from ssl_lightning.reproduce import results
+from ssl_lightning.reproduce.ours import OUR_ROWS
+from ssl_lightning.reproduce.published import PUBLISHED_ROWS
+from ssl_lightning.reproduce.queue import ROWS, jobs_of, most_wanted_first
+from ssl_lightning.reproduce.row import Job
 
 ONE_OF_EACH_KIND = {
-    (cell.method, cell.recipe == "svhn"): cell
-    for cell in CELLS
-    if "max_error 0.1" in cell.method or "," not in cell.method
+    (row.method, row.recipe == "svhn"): row
+    for row in PUBLISHED_ROWS
+    if "max_error 0.1" in row.method or "," not in row.method
 }
+SMALL = (
+    "--data.source data --data.num_labeled 4 --data.unlabeled_batch=2 --data.labeled_batch=2 --model.encoder=wrn-10-1"
+)
 
 
-@pytest.mark.parametrize("cell", ONE_OF_EACH_KIND.values(), ids=reproduce.title)
-def test_a_rows_command_builds_the_method_that_it_names(cell):
-    cli = build("fit", [f"--recipe={cell.recipe}", *cell.options, *cell.shared_options])
-    assert cell.method.startswith(type(cli.model).__name__)
-    built = {type(callback).__name__ for callback in cli.trainer.callbacks}
-    assert all((name in built) == (name in cell.method) for name in ("PabLO", "SemiReward"))
+@pytest.mark.parametrize("row", [*ONE_OF_EACH_KIND.values(), *OUR_ROWS], ids=lambda row: row.name)
+def test_a_rows_command_builds_what_it_names(row):
+    cli = build("fit", Job(row, 0).arguments)
+    assert row in OUR_ROWS or row.method.startswith(type(cli.model).__name__)
+    built = {kind.__name__ for callback in cli.trainer.callbacks for kind in type(callback).__mro__}
+    assert all((name in built) == (name in row.method) for name in ("PabLO", "SemiReward"))
 
 
-def test_a_job_index_runs_one_seed_of_a_users_method_and_only_once(capsys):
+def test_the_baselines_come_first_and_every_job_has_a_name_of_its_own():
+    jobs = most_wanted_first(jobs_of(ROWS, 3, ()))
+    assert [(job.row.name, job.seed) for job in jobs[:2]] == [("cifar10 FixMatch", 0), ("cifar10 FreeMatch", 0)]
+    assert len({job.stem for job in jobs}) == len(jobs)
+
+
+def test_a_job_index_runs_one_seed_of_a_users_method_and_only_once():
     official.cifar10_hub(Path("data"))
-    options = r"--only=^cifar10\s(FixMatch|.*FlexMatch)$ --method=ssl_lightning.FlexMatch"
-    options += " --seeds=2 --index=3 --root=grid"
-    small = "--data.source=data --data.num_labeled=4 --data.unlabeled_batch=2 "
-    small += "--model.encoder=wrn-10-1 --trainer.max_steps=2"
-    assert reproduce.main([*options.split(), *small.split()]) == 0
-    (run,) = Path("grid").glob("*/seed*")
+    line = r"reproduce --only=^cifar10\s(FixMatch|.*FlexMatch)$ --method=ssl_lightning.FlexMatch --seeds=2 --root=grid"
+    line += f" {SMALL} --trainer.max_steps=2 --trainer.val_check_interval=1"
+    command(line, "--index=3", "--output=table.csv", "--commit=abc")
+    (run,) = Path("grid").glob("*seed?")
     assert (summary(run)["method"], summary(run)["seed"]) == ("FlexMatch", 1)
-    table = capsys.readouterr().out
-    assert "| cifar10 FixMatch | 88.15 | not run |" in table
-    assert f"{100 * summary(run)['test_accuracy']:.2f} | 1 x 2 steps | 4 labeled, 30 val |" in table
+    published, own = read_csv("table.csv")
+    assert (published["published"], published["mean"], published["seeds"]) == ("88.15", "", "0")  # shortened runs only
+    assert float(own["mean"]) == pytest.approx(100 * summary(run)["test_accuracy"], abs=0.006)
+    assert (own["labels"], own["seeds"], own["commit"]) == ("4", "1", "abc")
 
-    written = (run / "last.ckpt").stat().st_mtime_ns
-    reproduce.main([*options.split(), *small.split()])
-    assert (run / "last.ckpt").stat().st_mtime_ns == written
+    (path,) = Path("grid/results").iterdir()
+    result = json.loads(path.read_text())
+    assert [*result["val_curve"]] == ["1", "2"] and result["settings"]["trainer"]["max_steps"] == 2
+    assert str(Path.cwd()) not in path.read_text()
+
+    written = path.stat().st_mtime_ns
+    command(line, "--index=3")
+    assert path.stat().st_mtime_ns == written
+
+
+def test_the_queue_stops_at_its_deadline_with_a_checkpoint_and_resumes(monkeypatch, capsys):
+    official.cifar10_hub(Path("data"))
+    clock = time.monotonic
+
+    def late_once_both_train():
+        return clock() + 10_000 * (len([*Path("grid").glob("*/splits.csv")]) == 2)
+
+    line = (
+        rf"reproduce --only=^cifar10\s(Fix|Free)Match$ --seeds=1 --jobs=2 --root=grid {SMALL} --trainer.max_steps=100"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", late_once_both_train)
+        command(line, "--minutes=60")
+    assert capsys.readouterr().out.count("Stopped") >= 1
+    assert [*Path("grid").glob("*/last.ckpt")]
+    command(line)
+    assert "Resumed" in capsys.readouterr().out
+    assert [json.loads(path.read_text())["steps"] for path in Path("grid/results").iterdir()] == [100, 100]
+
+
+def test_the_table_has_the_mean_and_the_sample_deviation_of_the_seeds(monkeypatch):
+    monkeypatch.setattr(results, "SHIPPED", Path("shipped"))
+    runs = {"shipped/a": (0, 10.0, []), "shipped/b": (1, 84.0, []), "runs/reproduce/results/a": (0, 90.0, [])}
+    runs["runs/reproduce/results/short"] = (2, 5.0, ["--trainer.max_steps=2"])
+    for name, (seed, score, overrides) in runs.items():
+        result = dict(row="cifar10 FixMatch", seed=seed, test=score, overrides=overrides)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(f"{name}.json").write_text(json.dumps(result | dict(labels=250, commit="abc", device="H100")))
+    command("reproduce --table --output table.csv")
+    assert Path("table.csv").read_text().splitlines()[:2] == [
+        "row,labels,published,mean,sd,seeds,commit,device",
+        "cifar10 FixMatch,250,88.15,87.00,4.24,2,abc,H100",  # 90 and 84: sqrt(3^2 + 3^2)
+    ]
+
+
+def test_a_failed_job_is_named_with_its_cause(capsys):
+    with pytest.raises(SystemExit, match="1 failed"):
+        command(r"reproduce --only=^cifar10\sFixMatch$ --seeds=1 --again --data.source=nowhere")
+    assert "Failed cifar10 FixMatch, seed 0: Error: Found no copy of CIFAR10" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ("--only=nothing", "No row matches"),
+        ("--only=(", "regular expression"),
+        ("--jobs=0", "--jobs"),
+        ("--minute=9", "no option --minute"),
+        ("--index=9999", "--index"),
+        ("--table --output=table.xlsx", ".csv"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_anything_runs(options, advice):
+    with pytest.raises(UsageError, match=advice):
+        command(f"reproduce {options}")
+    assert not Path("runs").exists()

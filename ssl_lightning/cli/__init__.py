@@ -24,6 +24,7 @@ EXAMPLES = """examples:
   ssl-lightning fit --recipe cifar10 --model FixMatch --trainer.callbacks+=PabLO
   ssl-lightning predict runs/photos --data.source new_photos/ --output predictions.csv
   ssl-lightning label runs/photos --max_error 0.05 --output labels.csv
+  ssl-lightning reproduce --minutes 9 --jobs 3
 
 recipes: """
 
@@ -43,10 +44,12 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose in TRAINER_COMMANDS.items():
         commands.add_parser(name, help=purpose)
 
-    def command(name: str, function: str, purpose: str, output: str | None) -> argparse.ArgumentParser:
+    def command(
+        name: str, function: str, purpose: str, output: str | None, otherwise: str = "in the run"
+    ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS)
         sub.set_defaults(function=function)
-        sub.add_argument("--output", default=output, help=f"the file to write (default: {output or 'in the run'})")
+        sub.add_argument("--output", default=output, help=f"the file to write (default: {output or otherwise})")
         return sub
 
     predict = command("predict", "cli.predict:predict", "predict for new inputs", "predictions.csv")
@@ -73,6 +76,21 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", "cli.export:export", "write a program that needs only torch", "model.pt2")
     export.add_argument("run", help="a run folder or a checkpoint")
+
+    reproduce = command("reproduce", "cli.reproduce:reproduce", "run the papers' rows and ours", None, "print it")
+    reproduce.allow_abbrev = False
+    reproduce.epilog = "--data, --model and --trainer options, such as --data.source, are passed on to every fit."
+    reproduce.add_argument("--table", action="store_true", help="run nothing; list every row with its results")
+    reproduce.add_argument("--only", help="a regular expression for the rows, such as '^cifar10 FixMatch$'")
+    reproduce.add_argument("--minutes", type=float, help="end within this time; the same command goes on")
+    reproduce.add_argument("--jobs", type=int, help="runs that share the device (default: 1)")
+    reproduce.add_argument("--seeds", type=int, help="for each row (default: 3)")
+    reproduce.add_argument("--again", action="store_true", help="ignore the results that ship with the package")
+    reproduce.add_argument("--method", action="append", help="the class path of one more method")
+    reproduce.add_argument("--index", type=int, help="run only this job, counted from 0: for job arrays")
+    reproduce.add_argument("--root", help="the folder for the runs (default: runs/reproduce)")
+    reproduce.add_argument("--results", help="the folder for their JSON files (default: ROOT/results)")
+    reproduce.add_argument("--commit", help="to record in the results (default: the checkout's, or the version)")
     return parser
 
 
@@ -80,7 +98,11 @@ def _load(arguments: Sequence[str]) -> Callable[[], object]:
     """Import what one command line needs, and return the call that carries it out."""
     if arguments and arguments[0] in TRAINER_COMMANDS:
         return partial(resolve_name("ssl_lightning.cli.training:run"), arguments[0], [*arguments[1:]])
-    options = vars(_parser().parse_args(arguments or ["--help"]))
+    if arguments and arguments[0] == "reproduce":
+        known, fit_options = _parser().parse_known_args(arguments)
+        options = vars(known) | {"fit_options": fit_options}
+    else:
+        options = vars(_parser().parse_args(arguments or ["--help"]))
     return partial(resolve_name(f"ssl_lightning.{options.pop('function')}"), **options)
 
 

@@ -10,6 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 
+from ssl_lightning import hardware
 from ssl_lightning.callbacks import History, Plugin, Watchdog
 from ssl_lightning.checkpoint import read_checkpoint
 from ssl_lightning.cli.examples import pick_examples
@@ -26,7 +27,7 @@ from ssl_lightning.run_folder import RunFolder, write_json
 RESULTS_FORMAT = 1
 POOL_SAMPLE = {True: 20_000, False: 512}  # by whether the features are cached
 LABELED_SPLITS = ("labeled", "cal", "th", "val")
-BASELINE_SETTINGS = ("optimizer", "lr", "weight_decay", "head_lr_factor", "warmup", "momentum")
+BASELINE_SETTINGS = ("optimizer", "lr", "weight_decay", "head_lr_factor", "warmup", "schedule", "momentum")
 
 Untrained = tuple[SSLModule, Sequence[Plugin]]
 
@@ -121,6 +122,7 @@ def write_results(
         "task": model.task.name,
         "seed": data.seed,
         "steps": trainer.global_step,
+        "device": hardware.device_name(model.device),
         "seconds": history.seconds,
         "seconds_per_step": history.seconds_per_step,
         "labels_used": {name: len(data.splits[name]) for name in LABELED_SPLITS},

@@ -1,18 +1,8 @@
 """The published figures, each with the command line that has its paper's settings."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-
-@dataclass(frozen=True)
-class Cell:
-    recipe: str
-    setting: str  # cells with the same recipe and setting are comparable
-    method: str
-    options: tuple[str, ...]
-    published: float | None  # accuracy in percent, or the mean absolute error
-    shared_options: tuple[str, ...] = ()
-
+from ssl_lightning.reproduce.row import Row
 
 # Vishwakarma et al., "PabLO": accuracy alone, + MR, + BaM, + PabLO.
 PABLO = {
@@ -44,7 +34,7 @@ SEMIREWARD = {
     ("eurosat", 20): (25.25, 23.65, 5.54, 4.86, 5.51, 4.22),
     ("eurosat", 40): (12.82, 8.33, 4.51, 3.88, 5.46, 3.94),
 }
-# Supervised, PseudoLabel + SemiReward. Its RCF-MNIST is another variant than ours.
+# Supervised, PseudoLabel + SemiReward.
 SEMIREWARD_MAE = {"rcf_mnist": (22.81, 22.45), "imdb_wiki": (11.52, 10.91), "agedb": (11.77, 10.77)}
 IMAGE_RECIPES, AUDIO_RECIPES = ("cifar100_vit", "stl10_vit", "eurosat"), ("esc50", "fsdnoisy18k", "urbansound8k")
 PAPER_SEMIREWARD = ("--trainer.callbacks+=SemiReward", "--trainer.callbacks.paper=true")
@@ -56,7 +46,7 @@ def _pablo(recipe: str, **settings: object) -> tuple[str, ...]:
     return "--trainer.callbacks+=PabLO", *(f"--trainer.callbacks.{k}={v}" for k, v in (defaults | settings).items())
 
 
-def _pablo_cells() -> Iterator[Cell]:
+def _pablo_rows() -> Iterator[Row]:
     for recipe, methods in PABLO.items():
         for method, (alone, margin, bam, pablo) in methods.items():
             cap = ("--model.max_threshold=0.95",) * (recipe == "svhn" and method == "FreeMatch")
@@ -69,8 +59,8 @@ def _pablo_cells() -> Iterator[Cell]:
                 " + BaM": (("--model.bam=true",), bam),
             }
             for name, (options, published) in variants.items():
-                yield Cell(recipe, "", method + name, (f"--model={method}", *cap, *options), published)
-    yield Cell("cifar10", "", "FixMatch + accumulation", ("--trainer.callbacks+=Accumulation",), 66.30)
+                yield Row(recipe, "", method + name, (f"--model={method}", *cap, *options), published)
+    yield Row("cifar10", "", "FixMatch + accumulation", ("--trainer.callbacks+=Accumulation",), 66.30)
     for column, method in enumerate(("FixMatch", "FreeMatch")):
         ablations = {"no accumulation": (_pablo("cifar10", accumulate=False), PABLO_WITHOUT_ACCUMULATION)}
         for error, figures in PABLO_ERRORS.items():
@@ -81,10 +71,10 @@ def _pablo_cells() -> Iterator[Cell]:
                 figures,
             )
         for name, (options, figures) in ablations.items():
-            yield Cell("cifar10", "", f"{method} + PabLO, {name}", (f"--model={method}", *options), figures[column])
+            yield Row("cifar10", "", f"{method} + PabLO, {name}", (f"--model={method}", *options), figures[column])
 
 
-def _semireward_cells() -> Iterator[Cell]:
+def _semireward_rows() -> Iterator[Row]:
     for (recipe, labels), errors in SEMIREWARD.items():
         shared = ["--data.labeled_batch=8", "--data.unlabeled_batch=8", "--model.head_lr_factor=1"]
         shared += [f"--trainer.max_steps={204_800 if recipe in IMAGE_RECIPES else 102_400}"]
@@ -96,7 +86,7 @@ def _semireward_cells() -> Iterator[Cell]:
             for name, plugin, error in zip(
                 ("", " + SemiReward"), ((), PAPER_SEMIREWARD), errors[2 * column :], strict=False
             ):
-                yield Cell(
+                yield Row(
                     recipe,
                     str(labels or ""),
                     method + name,
@@ -105,8 +95,8 @@ def _semireward_cells() -> Iterator[Cell]:
                     (*shared,),
                 )
     for recipe, (supervised, rewarded) in SEMIREWARD_MAE.items():
-        yield Cell(recipe, "", "Supervised", ("--model=Supervised",), supervised)
-        yield Cell(recipe, "", "PseudoLabel + SemiReward", ("--model=PseudoLabel", *PAPER_SEMIREWARD), rewarded)
+        yield Row(recipe, "", "Supervised", ("--model=Supervised",), supervised)
+        yield Row(recipe, "", "PseudoLabel + SemiReward", ("--model=PseudoLabel", *PAPER_SEMIREWARD), rewarded)
 
 
-CELLS = [*_pablo_cells(), *_semireward_cells()]
+PUBLISHED_ROWS = [*_pablo_rows(), *_semireward_rows()]
