@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from lightning.pytorch import Trainer, callbacks
@@ -118,31 +119,37 @@ class CapturedStep:
         scalars = torch.tensor([ramp, average_weight, *(group["lr"] for group in self._groups)])
         self._scalars.copy_(scalars, non_blocking=True)
         self._calls += 1
+        self._load(batch)
         if self._calls == WARM_UP_STEPS + 1 and not self.failed:
-            self._capture(batch)
+            self._capture()
         if self._result is None:
-            return self._run_eagerly(batch)
-        for static, new in zip(self._batch, batch, strict=True):
-            if isinstance(static, Tensor) and isinstance(new, Tensor):
-                static.copy_(new)
+            return self._run_eagerly().copy_for(batch)
         self._graph.replay()
         return self._result.copy_for(batch)  # the next replay overwrites the graph's own memory
 
-    def _run_eagerly(self, batch: Batch) -> StepResult:
+    def _load(self, batch: Batch) -> None:
+        """Put ``batch`` into the memory that the graph reads."""
+        tensors = {name: part for name, part in batch._asdict().items() if isinstance(part, Tensor)}
+        if self._calls == 1:
+            blanks: dict[str, Any] = {name: torch.empty_like(part) for name, part in tensors.items()}
+            self._batch = batch._replace(**blanks)
+        for name, part in tensors.items():
+            getattr(self._batch, name).copy_(part)
+
+    def _run_eagerly(self) -> StepResult:
         with self._graph.warming_up():
             if self._calls != WARM_UP_STEPS:
-                return self._run(batch)
+                return self._run()
             with self._graph.noting_waits() as waits:
-                result = self._run(batch)
+                result = self._run()
         if waits:
             self._give_up(f"it reads from the device at {waits[0].filename}:{waits[0].lineno}")
         return result
 
-    def _capture(self, batch: Batch) -> None:
-        self._batch = Batch._make(part.clone() if isinstance(part, Tensor) else part for part in batch)  # type: ignore[arg-type]
+    def _capture(self) -> None:
         try:
             with self._graph.capturing():
-                result = self._run(self._batch)
+                result = self._run()
         except RuntimeError as error:  # no kernel has run, so the step can still be taken
             self._give_up(str(error).splitlines()[0])
         else:
@@ -152,7 +159,7 @@ class CapturedStep:
         self.failed = True
         log.warning("The step cannot be one CUDA graph (%s), so training goes on more slowly.", reason)
 
-    def _run(self, batch: Batch) -> StepResult:
+    def _run(self) -> StepResult:
         """The step at the device's learning rates; the schedule and checkpoints keep their plain numbers."""
         saved: list[dict[str, object]] = [
             {key: group[key] for key in ("lr", "capturable") if key in group} for group in self._groups
@@ -163,7 +170,7 @@ class CapturedStep:
                 group["capturable"] = True
         try:
             # A copy has no autograd graph, whose nodes would tie the next step to this one's stream.
-            return self._train_on(batch).copy_for(batch)
+            return self._train_on(self._batch).copy_for(self._batch)
         finally:
             for group, settings in zip(self._groups, saved, strict=True):
                 group.update(settings)
