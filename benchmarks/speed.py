@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch import Callback, Trainer
 from PIL import Image
 
 from benchmarks.common import print_machine, print_table, seconds
 from benchmarks.data import DATA, SHARED
 from ssl_lightning import FixMatch, Outputs, PseudoLabels, Step, hardware
 from ssl_lightning.augment import ImageViews
-from ssl_lightning.callbacks import PabLO
+from ssl_lightning.callbacks import History, PabLO
 from ssl_lightning.cli.parsing import build
 from ssl_lightning.datamodules import TensorDataModule
 from ssl_lightning.selection.confidence import CorrectedConfidence, PaperConfidence
@@ -65,6 +66,19 @@ class PabLOAtRate(PabLO):
         self.refit_seconds += time.perf_counter() - start
 
 
+class WarmUp(Callback):
+    """Restarts the clock once the first refits have compiled their pass over the pool."""
+
+    capturable = True
+
+    def __init__(self, history: History) -> None:
+        self.history = history
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        if ON_GPU and trainer.global_step == 2 * REFIT_EVERY + 1:
+            self.history.timed_seconds, self.history.timed_steps = 0.0, 0
+
+
 class NoiseImages(TensorDataModule):
     """Stands in where there is no copy of CIFAR-10; a step costs the same."""
 
@@ -84,6 +98,7 @@ def our_step(*options: str) -> float:
         length = [f"--trainer.max_steps={STEPS}", "--trainer.limit_val_batches=0", f"--model.compile_step={ON_GPU}"]
         cli = build("fit", [*data, *length, "--trainer.enable_progress_bar=false", f"--out={folder}", *options])
         cli.datamodule.prints_overview = False
+        cli.trainer.callbacks.append(WarmUp(cli.history))
         cli.trainer.fit(cli.model, cli.datamodule)
     # On a CPU, 100 steps between refits would take too long. Labeling the pool costs the same per step at any
     # interval, so only the refit on cal and th is spread over the published interval.

@@ -25,6 +25,10 @@ class Plugin(Callback):
         """Create, on the module's device, everything that has a ``state_dict``."""
         raise NotImplementedError
 
+    def departures(self) -> list[str]:
+        """A sentence for each way in which this differs from its paper, for summary.json and the report."""
+        return []
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if not isinstance(pl_module, SSLModule):
             raise UsageError(f"{type(self).__name__} needs an SSLModule, such as FixMatch.")

@@ -13,6 +13,7 @@ from torch import Tensor
 from ssl_lightning import hardware
 from ssl_lightning.callbacks import History, Plugin, Watchdog
 from ssl_lightning.checkpoint import read_checkpoint
+from ssl_lightning.cli.departures import departures
 from ssl_lightning.cli.examples import pick_examples
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.own import OwnDataModule
@@ -130,6 +131,7 @@ def write_results(
         "unlabeled_rows": model.spec.pool_size,
         "cross_validated": cross_validated,
         **score_test_rows({key: values.numpy() for key, values in test.items()}, model.spec.classes is None),
+        "differs_from_paper": departures(model, plugins),
         "warnings": [*watchdog.warnings.values()],
     }
     results = {

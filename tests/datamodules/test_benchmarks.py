@@ -48,7 +48,7 @@ def test_every_recipe_trains_through_the_command_line(recipe, encoders):
     config = yaml.safe_load((RECIPES / f"{recipe}.yaml").read_text())
     modality = read(config["data"]["class_path"].removesuffix("DataModule")).modality
     encoder = config["model"]["init_args"]["encoder"]
-    if not encoder.startswith("wrn"):
+    if not encoder.startswith(("wrn", "airbench")):
         encoder = encoders[{"image": "vit", "text": "bert", "audio": "whisper"}[modality]]
     sizes = "--data.num_labeled=4 --data.labeled_batch=2 --data.unlabeled_batch=2 --trainer.max_steps=2"
     command(f"fit --recipe={recipe} --data.source=data --model.encoder={encoder} {sizes} --out=run")

@@ -46,6 +46,14 @@ def test_only_the_views_and_rows_that_are_needed_are_computed():
         assert passes_of_last_step(method(threshold, encoder=net), net, *[plugin()] if plugin else []) == passes
 
 
+def test_the_weak_view_joins_the_pass_with_gradients_or_goes_to_the_average():
+    for weak_pass, expected in {"joint": [(6 + 48 + 48, True)], "average": [(6 + 48, True)]}.items():
+        net = CountingNet()
+        model = ssl.FixMatch(0.0, encoder=net, weak_pass=weak_pass)
+        assert passes_of_last_step(model, net) == expected
+        assert ((48, False) in model.average.network.encoder.model.passes) == (weak_pass == "average")
+
+
 def test_semireward_adds_no_encoder_pass():
     net = CountingNet()
     passes = passes_of_last_step(ssl.FixMatch(0.0, encoder=net, skip_rejected=False), net, SemiReward())
@@ -132,6 +140,7 @@ def test_weight_average_follows_its_formula():
 def test_schedule_and_layer_decay():
     assert [lr_factor(step, 110, 10 / 110) for step in (0, 9, 10)] == pytest.approx([0.1, 1, 1])
     assert lr_factor(50, 100, 0) == pytest.approx(math.cos(7 * math.pi / 32))
+    assert [lr_factor(step, 110, 10 / 110, "linear") for step in (10, 35, 110)] == pytest.approx([1, 0.75, 0])
     encoder = nn.Module()
     encoder.embed, encoder.blocks = nn.Linear(2, 2), nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])
     encoder.norm = nn.LayerNorm(2)
@@ -148,7 +157,7 @@ def test_biases_and_norms_get_no_weight_decay():
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed", "32-true"])
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 @pytest.mark.parametrize("method", [ssl.FreeMatch, ssl.SoftMatch])
 @pytest.mark.filterwarnings("ignore:You passed `Trainer")
 def test_a_non_finite_batch_poisons_nothing(method, optimizer, precision):

@@ -81,3 +81,14 @@ def test_views_read_nothing_back_from_the_device():
     for view in (ImageViews().weak, ImageViews().strong):
         assert view(batch).shape == batch.shape
         assert torch.compile(view, backend="eager", fullgraph=True)(batch).dtype == torch.uint8
+
+
+def test_a_pasted_image_is_whole_and_covers_the_share_that_is_reported():
+    others = torch.tensor([[1, 2], [3, 4]], dtype=torch.uint8).repeat_interleave(16, 0).repeat_interleave(20, 1)
+    mixed, share = image_ops.paste_shrunken(
+        torch.zeros(200, 3, 32, 40, dtype=torch.uint8), others.expand(200, 3, -1, -1)
+    )
+    torch.testing.assert_close(share, (mixed > 0).float().mean(dim=(1, 2, 3)))
+    assert all(image.unique().tolist() == [0, 1, 2, 3, 4] for image in mixed)
+    # E[(0.1 + 0.7 sqrt(u))^2] = 0.01 + 0.14 * 2/3 + 0.49 / 2
+    assert share.mean() == pytest.approx(0.348, abs=0.03)

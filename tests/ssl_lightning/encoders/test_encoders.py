@@ -95,3 +95,13 @@ def test_bf16_features_are_float32_and_point_the_same_way(encoders, name, modali
     fast = encode(encoder, modality, inputs)
     assert fast.dtype == torch.float32 and not torch.equal(fast, exact)
     assert torch.cosine_similarity(fast, exact).min() > 0.99
+
+
+def test_airbenchs_stem_whitens_the_patches_that_it_started_from():
+    encoder = load_encoder("airbench-8", "image", None)
+    images = (torch.rand(64, 1, 16, 16) * 150 + torch.rand(64, 3, 16, 16) * 100).byte()
+    encoder.start_from(images)
+    axes = torch.nn.functional.conv2d(encoder.normalise(images), encoder.model.stem.weight[:12], stride=2)
+    patches = axes.transpose(0, 1).flatten(1)
+    assert_close(patches @ patches.T / patches.shape[1], torch.eye(12), atol=0.01, rtol=0)
+    assert encoder(images).shape == (64, 32)

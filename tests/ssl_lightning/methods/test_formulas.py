@@ -32,6 +32,15 @@ def built(method, done=0, task=None, **settings):
     return model
 
 
+def test_freemix_weighs_both_rows_labels_by_their_shares_of_the_view():
+    model = built(ssl.FreeMix, fairness_weight=0, mixed_share=0.75)
+    model._partner_share = torch.tensor([0.25, 0.5, 0.1])
+    pseudo = ssl.PseudoLabels(torch.tensor([0, 1, 2, 0]), torch.tensor([1.0, 1, 0, 1]))
+    # Each of the three rows has the one before it as its partner; row 2 is rejected.
+    terms = [0.75 * math.log(0.5), 0.5 * math.log(0.2) + 0.5 * math.log(0.6), 0.1 * math.log(0.8)]
+    assert model.regularise(step(strong=STRONG, mixed=STRONG[:3]), pseudo).item() == pytest.approx(-sum(terms) / 3)
+
+
 def test_fixmatch_averages_over_all_rows():
     model, table = built(ssl.FixMatch), step(weak=WEAK, strong=STRONG)
     pseudo = model.propose(table)

@@ -46,6 +46,16 @@ def test_runs_on_the_same_test_rows_are_compared_in_pairs():
     assert f"{100 * gain:+.1f} points" in Path("report.html").read_text()
 
 
+@pytest.mark.parametrize(("weak_pass", "differs"), [("eval", True), ("joint", False)])
+def test_the_summary_and_the_report_say_how_to_get_the_papers_form(weak_pass, differs):
+    method = f"--model=FixMatch --model.encoder=wrn-10-1 --model.weak_pass={weak_pass}"
+    command(f"fit --data=kit.Stripes {method} --trainer.callbacks+=PabLO --trainer.max_steps=2 --out=run")
+    said, page = summary("run")["differs_from_paper"], html.unescape(Path("run/report.html").read_text())
+    assert [*said] == ["FixMatch"] * differs + ["PabLO"]
+    assert ("weak_pass=joint" in page) == differs
+    assert "paper" in said["PabLO"][-1] and said["PabLO"][-1] in page
+
+
 def test_regression_has_its_own_plots():
     command("fit --data=kit.Blobs --data.task=regression --trainer.max_steps=10 --out=run")
     page = Path("run/report.html").read_text()
