@@ -5,6 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +21,8 @@ from ssl_lightning.datamodules.decoding import RawRows, prefetch, report_faults
 from ssl_lightning.datamodules.overview import overview
 from ssl_lightning.datamodules.readers.labels import parse_values
 from ssl_lightning.datamodules.readers.listing import Listing
-from ssl_lightning.datamodules.sampling import Loader, RowStream, SizedLoader, equal_class_repeats
+from ssl_lightning.datamodules.sampling import LabeledStream, Loader, RowStream, SizedLoader
+from ssl_lightning.datamodules.splits import link_rows, stratified_parts
 from ssl_lightning.datamodules.stores import FileStore, Store, TensorStore
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.encoders.defaults import default_encoder
@@ -29,6 +31,7 @@ from ssl_lightning.modality import Modality
 
 SPLITS = ("labeled", "unlabeled", "cal", "th", "val", "test")
 MAX_MAPPED_ROWS = 40_000
+CROSS_FITTING_STREAM = 7
 Splits = dict[str, np.ndarray]
 
 
@@ -45,6 +48,7 @@ class SSLDataModule(LightningDataModule):
     """
 
     freeze_by_default = False
+    reuse_labels_by_default = False  # whether PabLO lets the model learn from cal and th
     is_regression = False
     prints_overview = True
     native_size: int | None = None  # small images are stored as they are, and enlarged on the device
@@ -74,7 +78,7 @@ class SSLDataModule(LightningDataModule):
         self.num_workers, self.skip_unreadable = num_workers, skip_unreadable
         self._asked_batches, self._asked_views = (labeled_batch, unlabeled_batch), views
         self._bound_to: Encoder | None = None
-        self._frozen = self._held_out = False
+        self._frozen = self._held_out = self._reused = False
 
     def read(self) -> Listing:
         """Every row of the data, not yet decoded."""
@@ -104,6 +108,11 @@ class SSLDataModule(LightningDataModule):
     def strata(self) -> np.ndarray:
         """What splits keep in proportion: each row's class."""
         return np.zeros(len(self.targets), int) if self.is_regression else self.targets.numpy()
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        """What no split may cut: a number that copies of a row, and the rows of a group, share."""
+        return link_rows(self.digests, self.listing.groups)
 
     def rows_of(self, part: str | None = None, labeled: bool | None = None) -> np.ndarray:
         """The readable rows of one part of the listing, with or without a label."""
@@ -147,13 +156,18 @@ class SSLDataModule(LightningDataModule):
             return replace(preprocessing, resize=self.native_size, crop=self.native_size)
         return preprocessing
 
-    def bind(self, encoder: Encoder, frozen: bool, held_out: bool) -> None:
-        """Store the rows as ``encoder`` takes them, or as its features, and draw the splits."""
+    def bind(self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False) -> None:
+        """Store the rows as ``encoder`` takes them, or as its features, and draw the splits.
+
+        ``held_out`` asks for cal and th. ``reused`` says that the model learns from them, so val must not hold them.
+        """
+        held_out = held_out or reused
         same_rows = self._bound_to is encoder and self._frozen == frozen
-        if same_rows and (self._held_out or not held_out):
+        if same_rows and (not held_out or (self._held_out and self._reused == reused)):
+            self.train_also_on({})
             self.draw_only(torch.arange(self.spec.pool_size))
             return
-        self._frozen, self._held_out = frozen, held_out
+        self._frozen, self._held_out, self._reused = frozen, held_out, reused
         usual = [16, 32] if encoder.pretrained and not frozen else [64, 448]
         if not frozen:  # a batch far larger than the data only repeats it; powers of two suit most rank counts
             rows = len(self.rows_of("train", labeled=True)), len(self.rows_of())
@@ -189,8 +203,10 @@ class SSLDataModule(LightningDataModule):
     def _use_splits(self, splits: Splits) -> None:
         self.splits = {name: torch.from_numpy(np.sort(splits.get(name, np.empty(0, int)))).long() for name in SPLITS}
         labeled, pool = self.splits["labeled"], self.splits["unlabeled"]
-        self._labeled_draws = labeled[equal_class_repeats(self.strata[labeled.numpy()])]
-        self._labeled_stream = RowStream(len(self._labeled_draws), self.seed, 0)
+        if self._reused:
+            val = self.splits["val"]
+            self.splits["val"] = val[~torch.isin(val, self.all_labeled_rows())]
+        self.train_also_on({})
         self.draw_only(torch.arange(len(pool)))
         self._batch_inputs: Callable[[Tensor], Tensor] = self.inputs
         values = self.targets[labeled].float()
@@ -225,6 +241,27 @@ class SSLDataModule(LightningDataModule):
     def inputs(self, rows: Tensor) -> Tensor:
         return self.store.take(rows)
 
+    def all_labeled_rows(self) -> Tensor:
+        """The rows of labeled, cal and th, in order."""
+        return torch.cat([self.splits[name] for name in ("labeled", "cal", "th")]).unique()
+
+    def train_also_on(self, first_batches: dict[str, int]) -> None:
+        """Let labeled batches draw from these splits too, each from the batch with the given number on."""
+        first_batches = {"labeled": 0} | first_batches
+        self._labeled_streams: dict[int, LabeledStream] = {}
+        for start in set(first_batches.values()):
+            rows = torch.cat([self.splits[name] for name, first in first_batches.items() if first <= start]).unique()
+            self._labeled_streams[start] = LabeledStream(rows, self.strata[rows.numpy()], self.seed)
+
+    def fold_numbers(self, rows: Tensor, folds: int) -> Tensor:
+        """A fold for each of these labeled rows. Classes are spread evenly, and no unit is cut."""
+        cuts = [len(rows) * fold // folds for fold in range(1, folds)]
+        parts = stratified_parts(rows.numpy(), cuts, self.strata, self.units, self.rng(CROSS_FITTING_STREAM))
+        numbers = torch.zeros(len(self.targets), dtype=torch.long)
+        for fold, part in enumerate(parts):
+            numbers[part] = fold
+        return numbers[rows]
+
     def pool_rows(self, first_batch: int, batches: int) -> Tensor:
         """The pool positions that these batches draw, over all ranks."""
         return self._drawn[self._pool_stream.read(first_batch * self.unlabeled_batch, batches * self.unlabeled_batch)]
@@ -246,8 +283,8 @@ class SSLDataModule(LightningDataModule):
 
     def batch(self, number: int) -> Batch:
         """This rank's share of a training batch."""
-        positions = self._labeled_stream.read(number * self.labeled_batch, self.labeled_batch)
-        labeled = self._labeled_draws[distributed.shard(positions)]
+        stream = self._labeled_streams[max(start for start in self._labeled_streams if start <= number)]
+        labeled = distributed.shard(stream.batch(number, self.labeled_batch))
         pool_rows = distributed.shard(self.pool_rows(number, 1))
         parts = [labeled, self.splits["unlabeled"][pool_rows]]
         if self.listing.paraphrases:

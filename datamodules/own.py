@@ -1,13 +1,13 @@
 """How a user's own rows are split: labels go to training unless something needs them."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from ssl_lightning.datamodules.base import Splits, SSLDataModule
-from ssl_lightning.datamodules.splits import apart_from, link_rows, spare_last_labels, stratified_parts
+from ssl_lightning.datamodules.splits import apart_from, spare_last_labels, stratified_parts
+from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError
 
 FOLDS = 5
@@ -26,6 +26,7 @@ class OwnDataModule(SSLDataModule):
     """
 
     freeze_by_default = True
+    reuse_labels_by_default = True
 
     def __init__(
         self,
@@ -37,9 +38,8 @@ class OwnDataModule(SSLDataModule):
         super().__init__(**kwargs)
         self.is_regression, self.num_cal, self.num_th = task == "regression", num_cal, num_th
 
-    @cached_property
-    def units(self) -> np.ndarray:
-        return link_rows(self.digests, self.listing.groups)
+    def bind(self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False) -> None:
+        super().bind(encoder, frozen, held_out)  # val holds no cal or th row, so reusing them changes no split
 
     def _draw(self, rows: np.ndarray, cuts: list[int], purpose: int) -> list[np.ndarray]:
         return stratified_parts(rows, cuts, self.strata, self.units, self.rng(purpose))

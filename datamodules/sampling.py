@@ -42,6 +42,17 @@ def equal_class_repeats(classes: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(classes)), np.maximum(1, np.rint(goal / counts[classes]).astype(int)))
 
 
+class LabeledStream:
+    """Endless batches of ``rows``, in which their ``classes`` are about equal."""
+
+    def __init__(self, rows: Tensor, classes: np.ndarray, seed: int) -> None:
+        self._draws = rows[equal_class_repeats(classes)]
+        self._order = RowStream(len(self._draws), seed, 0)
+
+    def batch(self, number: int, size: int) -> Tensor:
+        return self._draws[self._order.read(number * size, size)]
+
+
 class Loader:
     """Not a DataLoader, so Lightning leaves its sharding alone; it starts wherever training stands."""
 

@@ -57,6 +57,13 @@ def test_splits_are_disjoint_keep_every_class_and_cut_no_group_or_duplicate(rows
                 assert not {part for value, _, group in splits[held] for part in (value, group)} & seen - {None}
 
 
+def test_folds_for_cross_fitting_keep_groups_whole_and_spread_classes():
+    data = bound(Listed([(row, "ab"[row % 2], f"group {row % 20}") for row in range(100)]))
+    folds = data.fold_numbers(torch.arange(100), 5)
+    assert torch.equal(folds, folds[:20].repeat(5))
+    assert (2 * folds + data.targets).bincount().tolist() == [10] * 10
+
+
 def test_a_frozen_encoder_trains_on_every_label_and_tests_each_once():
     data = bound(TensorDataModule(*blobs(60)))
     assert (len(data.splits["labeled"]), len(data.splits["test"])) == (60, 0)
