@@ -47,6 +47,7 @@ class Model(LightningModule):
         super().__init__()
         self.freeze_encoder, self.image_size, self.mixed_precision = freeze, image_size, mixed_precision
         self._momentum = momentum
+        self.reuses_held_out = False  # a plug-in sets this if it has the model learn from cal and th
         # In a dict, so that a frozen encoder stays out of the optimiser, the average and DDP.
         self._encoder: dict[str, Any] = {"source": encoder}
         self._chunk_passes: dict[Network, Pass] = {}  # faster forms of the encoders, while training lasts
@@ -106,7 +107,7 @@ class Model(LightningModule):
         """Have ``data`` decode its rows for this encoder, or encode them when it is frozen."""
         if self.freeze_encoder:
             self.backbone.requires_grad_(False).eval().to(device)
-        data.bind(self.backbone, bool(self.freeze_encoder), held_out)
+        data.bind(self.backbone, bool(self.freeze_encoder), held_out, self.reuses_held_out)
         if self.is_built and data.spec.classes != self.spec.classes:
             raise UsageError(
                 f"The model has the classes {self.spec.classes}, but the data has {data.spec.classes}. "
@@ -117,7 +118,7 @@ class Model(LightningModule):
         hardware.reseed(torch.device("cpu"), data.seed, 1)
         if not self.freeze_encoder:
             if self.backbone.sample_rows:
-                self.backbone.start_from(_sample_inputs(data, self.backbone.sample_rows))
+                self.backbone.start_from(_sample_inputs(data, data.splits["labeled"], self.backbone.sample_rows))
             self._build(data.spec, steps, count_features(self.backbone, data.inputs(data.splits["labeled"][:2]).cpu()))
             return
         self._build(data.spec, steps, data.spec.row_shape[0])
@@ -127,17 +128,18 @@ class Model(LightningModule):
     @torch.no_grad()
     def _start_on_features(self, data: TrainingData) -> None:
         """Fit the normaliser, and start the head at the class means: few labels never undo a random start."""
+        labeled = data.all_labeled_rows() if self.reuses_held_out else data.splits["labeled"]
         normaliser, head = self.network.encoder, self.network.head
         assert isinstance(normaliser, FeatureNormaliser)
-        sample = _sample_inputs(data, NORMALISER_ROWS)
+        sample = _sample_inputs(data, labeled, NORMALISER_ROWS)
         if self.whitens_features and self.spec.pool_size:
-            known = data.splits["labeled"][torch.randperm(self.spec.labeled_size)[:NORMALISER_ROWS]]
+            known = labeled[torch.randperm(len(labeled))[:NORMALISER_ROWS]]
             normaliser.fit(sample, (data.inputs(known).cpu(), data.targets[known]))
         else:
             normaliser.fit(sample)
         if isinstance(head, nn.Linear):
             sums = torch.zeros_like(head.weight)
-            for chunk in data.splits["labeled"].split(NORMALISER_ROWS) if self.spec.classes else ():
+            for chunk in labeled.split(NORMALISER_ROWS) if self.spec.classes else ():
                 sums.index_add_(0, data.targets[chunk], normaliser(data.inputs(chunk).cpu()))
             head.weight.copy_(nn.functional.normalize(sums))
             head.bias.zero_()
@@ -217,6 +219,7 @@ class Model(LightningModule):
             "format": checkpoints.FORMAT,
             "method": _class_path(type(self)),
             "data": asdict(self.spec),
+            "reuses_held_out": self.reuses_held_out,
             "steps": self.steps,
             "num_features": self.num_features,
             "encoder": self.backbone.description,
@@ -228,6 +231,7 @@ class Model(LightningModule):
         checkpoints.check_format(checkpoint)
         saved = checkpoint[checkpoints.KEY]
         spec = DataSpec(**saved["data"])
+        self.reuses_held_out = saved.get("reuses_held_out", False)  # older runs never did
         if not self.is_built:
             self._restore_backbone(saved, spec.modality)
             self._build(spec, saved["steps"], saved["num_features"])
@@ -269,9 +273,9 @@ class Model(LightningModule):
         return model.to(map_location)
 
 
-def _sample_inputs(data: TrainingData, count: int) -> Tensor:
+def _sample_inputs(data: TrainingData, labeled: Tensor, count: int) -> Tensor:
     """The inputs of at most ``count`` random rows of those that training reads, on the CPU."""
-    rows = torch.cat([data.splits["labeled"], data.splits["unlabeled"]]).unique()
+    rows = torch.cat([labeled, data.splits["unlabeled"]]).unique()
     return data.inputs(rows[torch.randperm(len(rows))[:count]]).cpu()
 
 
