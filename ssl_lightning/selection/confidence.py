@@ -1,11 +1,14 @@
 """Confidence functions ``g``: a score for "the model's prediction on this row is right"."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_lightning.batch import Outputs
 from ssl_lightning.compilation import replayed
+from ssl_lightning.errors import UsageError
 
 
 def log_odds(logits: Tensor, labels: Tensor) -> Tensor:
@@ -32,7 +35,7 @@ class SoftmaxConfidence(nn.Module):
         return labels, log_odds(outputs.logits, labels)
 
     def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:
-        """Learn from the ``cal`` rows. Only the paper's ``g`` counts epochs."""
+        """Learn from the ``cal`` rows. The corrected ``g`` ignores ``epochs``."""
 
 
 class PaperConfidence(SoftmaxConfidence):
@@ -106,6 +109,71 @@ class CorrectedConfidence(SoftmaxConfidence):
             optimizer.zero_grad()
             (F.cross_entropy(self.correct(cal), targets) + ridge).backward()
             optimizer.step()
+
+
+class OwnConfidence(SoftmaxConfidence):
+    """A user's network as ``g``. Each fit starts from the weights that it came with.
+
+    Args:
+        num_features: ``D``.
+        num_classes: ``C``.
+        network: Maps ``(B, C + D)``, the logits and then the features, to the log-odds that the model's label is
+            right, ``(B,)`` or ``(B, 1)``; or to ``(B, C)`` logits of the true class. It may have lazy layers.
+    """
+
+    LR, WEIGHT_DECAY = 0.01, 0.01
+
+    def __init__(self, num_features: int, num_classes: int, network: nn.Module) -> None:
+        super().__init__(num_features, num_classes)
+        self.network = network.cpu().eval()
+        self._check_shapes(num_features, num_classes)
+        self.start = copy.deepcopy(network).requires_grad_(False)  # in the checkpoint: a new process draws others
+
+    @torch.no_grad()
+    def _check_shapes(self, num_features: int, num_classes: int) -> None:
+        rows, width = num_classes + 1, num_classes + num_features  # so that a transposed output cannot pass
+        contract = (
+            f"PabLO's confidence module must map a tensor of shape (B, {width}), {num_classes} logits and then "
+            f"{num_features} features, to one of shape (B,), (B, 1) or (B, {num_classes})."
+        )
+        name = type(self.network).__name__
+        try:
+            output = self.network(torch.ones(rows, width))
+        except (RuntimeError, TypeError, ValueError, IndexError) as error:
+            raise UsageError(f"{contract} {name} failed on it ({error}). nn.LazyLinear finds its own width.") from error
+        found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        if found not in [(rows,), (rows, 1), (rows, num_classes)]:
+            raise UsageError(f"{contract} For B = {rows}, {name} gave {found}. Change its last layer.")
+
+    def _scores(self, outputs: Outputs) -> Tensor:
+        """``(B, 1)`` or ``(B, C)``."""
+        return self.network(torch.cat([outputs.logits, outputs.features], dim=1)).reshape(len(outputs.logits), -1)
+
+    def forward(self, outputs: Outputs) -> tuple[Tensor, Tensor]:
+        labels = outputs.logits.argmax(dim=1)
+        scores = self._scores(outputs).float()
+        return labels, scores[:, 0] if scores.shape[1] == 1 else log_odds(scores, labels)
+
+    @torch.enable_grad()
+    def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:
+        """One Adam step on all of ``cal`` for each epoch."""
+        self.network.load_state_dict(self.start.state_dict())
+        weights = [weight for weight in self.network.parameters() if weight.requires_grad]
+        if not weights:
+            return
+        optimizer = torch.optim.Adam(weights, lr=self.LR, weight_decay=self.WEIGHT_DECAY)
+        is_right = (cal.logits.argmax(dim=1) == targets).float()
+        self.network.train()
+        for _ in range(epochs):
+            scores = self._scores(cal)
+            if scores.shape[1] == 1:
+                loss = F.binary_cross_entropy_with_logits(scores[:, 0], is_right)
+            else:
+                loss = F.cross_entropy(scores, targets)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        self.network.eval()
 
 
 CONFIDENCE_FUNCTIONS = {"corrected": CorrectedConfidence, "paper": PaperConfidence, "softmax": SoftmaxConfidence}

@@ -4,7 +4,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ssl_lightning.selection.thresholds import coverage_thresholds, estimate_thresholds, smallest_threshold
+from ssl_lightning.selection.thresholds import (
+    chances_of_error,
+    coverage_thresholds,
+    estimate_thresholds,
+    quota_thresholds,
+    smallest_threshold,
+)
 
 ROWS = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 2), st.integers(0, 7).map(lambda x: x == 0)), max_size=120)
 
@@ -35,6 +41,30 @@ def test_coverage_thresholds_are_the_largest_that_fill_each_quota(rows, share):
         own = [score for score, guess, _ in rows if guess == label]
         quota = min(len(own), share * sum(not row[2] for row in rows) * true.tolist().count(label) // max(1, len(rows)))
         assert threshold == max(t for t in [*own, math.inf] if sum(score >= t for score in own) >= quota)
+
+
+@given(ROWS, st.lists(st.sampled_from([0, 0.125, 0.25, 1]), min_size=3, max_size=3))
+def test_quota_thresholds_are_the_largest_that_fill_each_share(rows, shares):
+    scores, predicted, _ = torch.tensor(rows, dtype=torch.long).view(-1, 3).T
+    found = quota_thresholds(scores.float(), predicted, torch.tensor(shares).float())
+    for label, threshold in enumerate(found.tolist()):
+        own = [score for score, guess, _ in rows if guess == label]
+        quota = min(len(own), round(shares[label] * len(rows)))
+        assert threshold == max(t for t in [*own, math.inf] if sum(score >= t for score in own) >= quota)
+
+
+def test_chances_of_error_recover_the_curve_that_made_the_errors():
+    scores = 3 + 2 * torch.randn(20_000)
+    chances = torch.sigmoid(1 - scores)
+    torch.testing.assert_close(chances_of_error(scores, chances.bernoulli().bool()), chances, atol=0.02, rtol=0)
+
+
+def test_smoothing_refuses_a_lucky_top_and_keeps_a_real_one():
+    scores, rows = -torch.arange(200.0), torch.arange(200)
+    lucky, real = (rows >= 12) & (rows % 3 == 0), (rows >= 120) & (rows % 2 == 0)
+    assert smallest_threshold(scores, lucky, 0.05) == -11
+    assert smallest_threshold(scores, lucky, 0.05, smoothed=True) == math.inf
+    assert smallest_threshold(scores, real, 0.05, smoothed=True) <= -80
 
 
 def test_ten_rows_are_too_few_and_eleven_enough():
