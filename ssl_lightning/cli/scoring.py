@@ -35,7 +35,7 @@ def _best_logits(model: SSLModule, data: SSLDataModule) -> Callable[[Outputs], T
     """The model's own, or those of a ``g`` fitted on ``cal`` if they rank the ``th`` rows better."""
     network, cal, th = model.average.network, data.splits["cal"], data.splits["th"]
     own: Callable[[Outputs], Tensor] = attrgetter("logits")
-    if not len(cal) or not len(th):
+    if not len(cal) or not len(th) or model.reuses_held_out:  # rows that it trained on show none of its errors
         return own
     # PabLO's own g was fitted to the network in training, not to the final average.
     g = CorrectedConfidence(model.num_features, model.task.num_outputs).to(model.device)

@@ -1,6 +1,7 @@
 import pytest
 import torch
-from kit import Blobs, Net, Recorder, fit
+from kit import Blobs, Net, Recorder, fit, trainer
+from torch import nn
 from torch.testing import assert_close
 
 import ssl_lightning as ssl
@@ -21,6 +22,11 @@ def accepted_labels(plugin, model, split):
     return torch.where(scores >= plugin.class_thresholds()[labels], labels, NO_LABEL)
 
 
+def held_out(*args, **settings):
+    """With the paper's protocol, in which the model never learns from cal and th."""
+    return PabLO(*args, reuse_labels=False, **settings)
+
+
 def test_batches_read_a_table_that_starts_empty():
     plugin = PabLO(every=5)
     _, outputs = fitted(plugin)
@@ -33,7 +39,7 @@ def test_batches_read_a_table_that_starts_empty():
 
 @pytest.mark.parametrize("accumulate", [False, True])
 def test_a_rejected_row_keeps_its_label_only_with_accumulation(accumulate):
-    plugin, everything = PabLO(every=5, accumulate=accumulate), torch.arange(120)
+    plugin, everything = held_out(every=5, accumulate=accumulate), torch.arange(120)
     model, _ = fitted(plugin)
     plugin.table.write(everything, torch.full((120,), 2))
     plugin.label_pool(model, everything)
@@ -57,7 +63,7 @@ def test_only_the_upcoming_rows_are_scored(accumulate):
 
 @pytest.mark.parametrize("confidence", ["corrected", "paper", "softmax"])
 def test_the_error_on_th_is_within_max_error(confidence):
-    plugin = PabLO(0.2, every=5, confidence=confidence)
+    plugin = held_out(0.2, every=5, confidence=confidence)
     model, _ = fitted(plugin)
     plugin.refit(model)
     labels, truth = accepted_labels(plugin, model, "th"), model.data.targets[model.data.splits["th"]]
@@ -78,7 +84,8 @@ def test_the_error_on_th_is_within_max_error(confidence):
     ],
 )
 def test_a_weak_model_gets_pseudo_labels_only_from_the_coverage_floor(settings, freeze, floor):
-    plugin, model = PabLO(0.001, every=5, **settings), ssl.FixMatch(encoder=None if freeze else Net(), freeze=freeze)
+    plugin = held_out(0.001, every=5, **settings)
+    model = ssl.FixMatch(encoder=None if freeze else Net(), freeze=freeze)
     fit(model, Blobs(labeled=700, spread=12.0, num_cal=100, num_th=400, views=Views()), 20, plugin, accelerator="cpu")
     plugin.refit(model)
     th = model.data.splits["th"]
@@ -90,7 +97,7 @@ def test_a_weak_model_gets_pseudo_labels_only_from_the_coverage_floor(settings, 
 
 
 def test_freematch_takes_its_statistics_from_the_refit_pass():
-    plugin = PabLO(every=5)
+    plugin = held_out(every=5)
     model, _ = fitted(plugin, ssl.FreeMatch)
     plugin.label_pool(model, torch.arange(50))
     probs = model.infer(model.data, model.data.splits["unlabeled"][:50]).probs
@@ -100,4 +107,42 @@ def test_freematch_takes_its_statistics_from_the_refit_pass():
 
 def test_too_few_th_rows_are_refused_before_step_one():
     with pytest.raises(ssl.UsageError, match="num_th"):
-        fit(ssl.FixMatch(), Blobs(num_th=6), 2, PabLO())
+        fit(ssl.FixMatch(), Blobs(num_th=6), 2, held_out())
+
+
+@pytest.mark.parametrize(("first", "then", "floor"), [(0, 0.5, 0.5), (0.5, 0, 0), (0.2, None, 0.7)])
+def test_a_resume_takes_the_min_coverage_that_it_is_given(first, then, floor):
+    def data():
+        return Blobs(labeled=700, spread=12.0, num_cal=100, num_th=400, views=Views())
+
+    earlier = fit(ssl.FixMatch(encoder=Net()), data(), 10, held_out(0.001, 5, min_coverage=first), accelerator="cpu")
+    earlier.save_checkpoint("saved.ckpt")
+    plugin, model = held_out(0.001, 5, min_coverage=then), ssl.FixMatch(encoder=Net())
+    trainer(20, plugin, accelerator="cpu").fit(model, data(), ckpt_path="saved.ckpt")
+    plugin.refit(model)
+    th = model.data.splits["th"]
+    predicted, true = model.infer(model.data, th).logits.argmax(dim=1), model.data.targets[th]
+    quotas = (floor * (predicted == true).float().mean() * true.bincount()).minimum(predicted.bincount(minlength=3))
+    assert (accepted_labels(plugin, model, "th") != NO_LABEL).sum() == quotas.floor().sum()
+
+
+@pytest.mark.parametrize(
+    ("settings", "freeze", "subjects"),
+    [
+        ({"confidence": "paper", "reuse_labels": False, "accumulate": True}, False, []),
+        ({"confidence": "paper", "reuse_labels": False, "classwise": False}, True, ["share one threshold"]),
+        ({"confidence": "paper"}, True, ["cal and th labels", "cross-fitted", "logistic curve"]),
+        ({"reuse_labels": False}, False, ["linear correction", "share one threshold", "c1 is 0.15", "at least 70%"]),
+        (
+            {"classwise": True, "c1": 0.25, "min_coverage": 0},
+            False,
+            ["after 50% of the steps", "averaged model", "softmax", "logistic curve"],
+        ),
+        ({"confidence": nn.LazyLinear(1), "reuse_labels": False, "c1": 0.25}, True, ["your Linear", "one threshold"]),
+    ],
+)
+def test_departures_name_each_difference_and_then_the_papers_settings(settings, freeze, subjects):
+    plugin = PabLO(**settings)
+    fit(ssl.FixMatch(encoder=Net(), freeze=freeze), Blobs(), 1, plugin)
+    expected = [*subjects, "confidence to paper and reuse_labels to false"] if subjects else []
+    assert all(subject in sentence for subject, sentence in zip(expected, plugin.departures(), strict=True))
