@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import ssl_lightning as ssl
 from ssl_lightning import capture
 from ssl_lightning.augment import ImageViews, image_ops
-from ssl_lightning.callbacks import Accumulation, PabLO
+from ssl_lightning.callbacks import Accumulation, PabLO, SemiReward
 
 STEPS = 12
 CLOSE = dict.fromkeys(["atol", "rtol"], 5e-3 if torch.cuda.is_available() else 2e-4)
@@ -48,6 +48,8 @@ def trained(method, *callbacks, options=None, **settings):
         ("Supervised", {}, lambda: []),
         ("FixMatch", {"threshold": 0.5, "margin_weight": 0.1, "weak_pass": "joint"}, lambda: [Accumulation()]),
         ("FixMatch", {}, lambda: [PabLO(0.4, every=3)]),
+        ("FixMatch", {"threshold": 0.5}, lambda: [SemiReward(first_stage=0.5)]),
+        ("FixMatch", {"threshold": 0.5}, lambda: [SemiReward(paper=True, first_stage=0.5)]),
         ("FlexMatch", {"threshold": 0.55}, lambda: []),
         ("FreeMatch", {"weak_pass": "average", "schedule": "linear"}, lambda: [PabLO(0.4, every=3)]),
         ("SoftMatch", {"optimizer": "adamw", "lr": 3e-4}, lambda: []),

@@ -54,7 +54,7 @@ def test_the_weak_view_joins_the_pass_with_gradients_or_goes_to_the_average():
         assert ((48, False) in model.average.network.encoder.model.passes) == (weak_pass == "average")
 
 
-def test_semireward_adds_no_encoder_pass():
+def test_semireward_adds_no_pass_of_the_student():
     net = CountingNet()
     passes = passes_of_last_step(ssl.FixMatch(0.0, encoder=net, skip_rejected=False), net, SemiReward())
     assert passes == [(48, False), (6 + 48, True)]
