@@ -8,7 +8,7 @@ import argparse
 import functools
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ import torch
 from lightning.pytorch import Trainer
 from torch import Tensor
 
+from benchmarks.data import DATA, ELEVEN_SETS, features
 from ssl_lightning import methods
 from ssl_lightning.batch import PseudoLabels
 from ssl_lightning.callbacks import SemiReward
@@ -28,6 +29,8 @@ from ssl_lightning.step import Step
 class NoLearning(SemiReward):
     """The witnesses are fitted as usual, but the rewarder keeps its first, equal trust in them."""
 
+    capturable = True
+
     def learn(self, inputs: Tensor, features: Tensor, labels: Tensor, weights: Tensor) -> None:
         pass
 
@@ -35,6 +38,7 @@ class NoLearning(SemiReward):
 class RandomMask(SemiReward):
     """The base method's labels, under SemiReward's weights given to the wrong rows."""
 
+    capturable = True
     keeps_rewarded_labels = False
 
     def refine(self, module: SSLModule, step: Step, pseudo: PseudoLabels) -> PseudoLabels:
@@ -44,9 +48,10 @@ class RandomMask(SemiReward):
         return PseudoLabels(target, torch.where(self.selects, shuffled, pseudo.weight))
 
 
-class LabelsOnly(RandomMask):
+class RelabelOnly(RandomMask):
     """The rewarder's labels under the same random mask, which leaves out only its choice of rows."""
 
+    capturable = True
     keeps_rewarded_labels = True
 
 
@@ -54,7 +59,7 @@ PLUGINS: dict[str, Callable[[], SemiReward]] = {
     "SemiReward": SemiReward,
     "NoLearning": NoLearning,
     "RandomMask": RandomMask,
-    "LabelsOnly": LabelsOnly,
+    "RelabelOnly": RelabelOnly,
     "paper": functools.partial(SemiReward, paper=True),
 }
 TUNED_ON = ("ag_news", "eurosat", "digits", "clinc150", "magnetic_tile", "emodb")
@@ -68,8 +73,6 @@ class FewLabels(TensorDataModule):
     prints_overview = False
 
     def __init__(self, name: str, per_class: int, seed: int) -> None:
-        from benchmarks.data import features
-
         super().__init__(*features(name), seed=seed, labeled_batch=32, unlabeled_batch=128)
         self.per_class = per_class
 
@@ -96,3 +99,72 @@ def train_and_test(model: SSLModule, data: SSLDataModule, steps: int, plugin: st
     trainer.fit(model, data)
     scores = trainer.test(model, data, verbose=False)[0]
     return Scores(100 * scores["test_balanced_accuracy"], 100 * scores["test_accuracy"])
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_header(*names: str) -> None:
+    print()
+    print_row(*names)
+    print_row(*["---"] * len(names))
+
+
+def frozen(seeds: Sequence[int], per_class: int, bases: Sequence[str], plugins: Sequence[str]) -> None:
+    """A table for each base: its balanced accuracy, and the gains over it, paired by seed."""
+
+    def run(name: str, base: str, plugin: str | None, seed: int) -> Scores:
+        model = getattr(methods, base)(freeze=True)
+        return train_and_test(model, FewLabels(name, per_class, seed), FROZEN_STEPS, plugin)
+
+    groups = {"tuned on": TUNED_ON, "not tuned on": [name for name in ELEVEN_SETS if name not in TUNED_ON]}
+    for base in bases:
+        print_header("Data", base, *plugins, f"{plugins[0]}, standard error", f"{plugins[0]}, plain accuracy")
+        results = {}  # (1 + plugins, seeds, scores)
+        for group, names in groups.items():
+            for name in names:
+                results[name] = np.array([[run(name, base, p, seed) for seed in seeds] for p in (None, *plugins)])
+                print_gains(f"`{name}`", results[name])
+            print_gains(f"**Mean, {group}**", np.mean([results[name] for name in names], axis=0))
+        print_gains("**Mean, all**", np.mean([*results.values()], axis=0))
+
+
+def print_gains(title: str, results: np.ndarray) -> None:
+    balanced, plain = np.moveaxis(results[1:] - results[0], 2, 0)
+    error = balanced[0].std(ddof=1) / len(balanced[0]) ** 0.5
+    gains = [f"{gain:+.1f}" for gain in balanced.mean(axis=1)]
+    print_row(title, f"{results[0, :, 0].mean():.1f}", *gains, f"{error:.1f}", f"{plain[0].mean():+.1f}")
+
+
+def finetune(seeds: Sequence[int], per_class: int, bases: Sequence[str], plugins: Sequence[str]) -> None:
+    """Test accuracy on AG News, for each seed."""
+
+    def run(base: str, plugin: str | None, seed: int) -> float:
+        data = AGNewsDataModule(DATA / "ag_news", num_labeled=4 * per_class, seed=seed)
+        data.prints_overview = False
+        return train_and_test(getattr(methods, base)(encoder=FINETUNE_ENCODER), data, FINETUNE_STEPS, plugin).accuracy
+
+    print_header("Method", *(f"Seed {seed}" for seed in seeds), "Mean")
+    for base in bases:
+        for plugin in (None, *plugins):
+            scores = [run(base, plugin, seed) for seed in seeds]
+            print_row(f"{base} + {plugin}" if plugin else base, *(f"{x:.1f}" for x in (*scores, np.mean(scores))))
+
+
+def main() -> None:
+    tables = {"frozen": frozen, "finetune": finetune}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--per_class", type=int, default=4, help="Labels for each class.")
+    parser.add_argument("--bases", nargs="+", choices=methods.__all__, default=["FreeMatch"])
+    parser.add_argument("--plugins", nargs="+", choices=PLUGINS, default=[*PLUGINS])
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    tables[options.table](options.seeds, options.per_class, options.bases, options.plugins)
+
+
+if __name__ == "__main__":
+    main()

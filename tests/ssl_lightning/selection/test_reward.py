@@ -3,11 +3,16 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from kit import blobs
 from torch.testing import assert_close
 
-from ssl_lightning.selection.memory import NO_SLOT, Memory
-from ssl_lightning.selection.reward import MemoryRewarder, PaperRewarder, similarity, spread_over_bins
+from ssl_lightning.selection.reward import (
+    MeritScale,
+    PaperRewarder,
+    WitnessRewarder,
+    bin_centres,
+    similarity,
+    spread_over_bins,
+)
 
 
 def test_similarity_of_classes():
@@ -23,63 +28,45 @@ def test_similarity_of_values_falls_as_a_gaussian_of_their_distance():
     assert (found.diff() < 0).all()
 
 
-def remembering(labels_of=lambda labels: F.one_hot(labels).float()):
-    features, labels = blobs(60, spread=0.3)
-    rewarder = MemoryRewarder(40, 3, 60, of_classes=True)
-    rewarder.memory.write(torch.arange(60), features, labels_of(labels), torch.zeros(60))
-    rewarder.refit()
-    return rewarder, features, labels
+def test_the_reward_is_the_expected_similarity_to_the_true_class():
+    # Two witnesses start at a trust of 1 each, so odds of 3 to 1 and of 1 to 2 multiply to 3 to 2.
+    testimony = torch.tensor([[[3.0, 1], [1, 2]]]).log().expand(3, -1, -1)
+    labels = torch.tensor([[1.0, 0], [0, 1], [0.8, 0.2]])
+    expected = 0.6 * similarity(labels, torch.tensor([1.0, 0])) + 0.4 * similarity(labels, torch.tensor([0.0, 1]))
+    assert_close(WitnessRewarder(2, of_classes=True)(testimony, labels), expected)
 
 
-def test_neighbours_outvote_the_student_by_seven_to_three():
-    rewarder, features, labels = remembering()
-    true, wrong = F.one_hot(labels).float(), F.one_hot((labels + 1) % 3).float()
-    beliefs = rewarder.read(features, wrong, torch.arange(60))
-    assert_close(rewarder(beliefs, true), torch.full((60,), 0.5 + 0.7 / 2))
-    assert_close(rewarder(beliefs, wrong), torch.full((60,), 0.5 + 0.3 / 2))
+def test_witnesses_of_a_value_give_a_gaussian_about_their_mean():
+    chances = WitnessRewarder(2, of_classes=False).logits(torch.tensor([[[-0.2], [0.6]]])).softmax(dim=1)
+    density = torch.distributions.Normal(0.2, 2**-0.5).log_prob(bin_centres()).exp()
+    assert_close(chances[0], density / density.sum())
 
 
-def test_an_empty_memory_leaves_the_students_opinion():
-    opinions = torch.tensor([[0.9, 0.1], [0.2, 0.8]])
-    beliefs = MemoryRewarder(4, 2, 20, of_classes=True).read(torch.eye(2, 4), opinions, torch.arange(2))
-    assert_close(F.normalize(beliefs, p=1), opinions)
+def test_the_rewarder_learns_the_trust_that_made_the_labels():
+    torch.manual_seed(0)
+    testimony = torch.randn(4000, 3, 4)
+    truth = torch.tensor([1.0, 0.3, 0.0])
+    labels = F.one_hot(torch.multinomial((truth @ testimony).softmax(dim=1), 1)[:, 0]).float()
+    rewarder = WitnessRewarder(3, of_classes=True)
+    adam = torch.optim.Adam(rewarder.parameters(), 5e-4)
+    for _ in range(60):
+        adam.zero_grad()
+        rewarder.log_loss(testimony, labels, torch.ones(4000)).backward()
+        adam.step()
+    assert_close(rewarder.trust.detach(), truth, atol=0.08, rtol=0)
 
 
-def test_no_row_attends_to_its_own_slot():
-    rewarder, features, _ = remembering()
-    own = torch.arange(60)
-    assert torch.equal(rewarder.memory.search(features, torch.full((60,), NO_SLOT))[0][:, 0], own)
-    assert (rewarder.memory.search(features, own)[0] != own[:, None]).all()
-
-
-@pytest.mark.parametrize("paper", [False, True])
-def test_a_reward_does_not_depend_on_batch_mates(paper):
-    rewarder, features, labels = remembering()
-    rewarder, vectors = PaperRewarder(40, 3) if paper else rewarder, F.one_hot(labels).float()
-
-    def rewards(rows):
-        return rewarder(rewarder.read(features[rows], vectors[rows], rows), vectors[rows])
-
-    assert_close(rewards(torch.tensor([7])), rewards(torch.arange(60))[7:8])
-
-
-def test_the_last_row_wins_a_shared_slot_and_a_non_finite_one_is_not_stored():
-    memory = Memory(3, 2, 1)
-    features = torch.tensor([[1.0, 0], [0, 2], [torch.nan, 0]])
-    memory.write(torch.tensor([0, 0, 1]), features, torch.tensor([[1.0], [2], [3]]), torch.zeros(3))
-    memory.refit()
-    assert (memory.labels[:, 0].tolist(), memory.filled.tolist()) == ([2, 0, 0], [1, 0, 0])
-    assert all(value.isfinite().all() for value in memory.state_dict().values())
-
-
-@pytest.mark.parametrize(("sizes", "ratio"), [((21, 18, 21), 22 / 19), ((58, 1, 1), 1.0)])
-def test_the_tilt_evens_out_similar_classes_and_leaves_a_real_skew(sizes, ratio):
-    rewarder, _, _ = remembering(lambda _: torch.eye(3).repeat_interleave(torch.tensor(sizes), dim=0))
-    assert rewarder.tilt[1] / rewarder.tilt[0] == pytest.approx(ratio, abs=0.02)
+@pytest.mark.parametrize(
+    ("rewarder", "shape"), [(PaperRewarder(40, 3), (9, 40)), (WitnessRewarder(2, of_classes=True), (9, 2, 3))]
+)
+def test_a_reward_does_not_depend_on_batch_mates(rewarder, shape):
+    inputs, labels = torch.randn(shape), torch.eye(3).repeat(3, 1)
+    assert_close(rewarder(inputs[7:8], labels[7:8]), rewarder(inputs, labels)[7:8])
 
 
 def test_weights_fall_with_the_eighth_power_below_the_class_mean():
-    rewarder = MemoryRewarder(4, 2, 20, of_classes=True)
-    rewarder.mean_merit = torch.tensor([0.8, 0.4])
-    merits, labels = torch.tensor([0.9, 0.72, 0.4, 0.4]), F.one_hot(torch.tensor([0, 0, 0, 1])).float()
-    assert_close(rewarder.weigh(merits / 2 + 0.5, labels), torch.tensor([1, 0.9**8, 0, 1]))
+    scale = MeritScale(3)
+    scale.update(torch.tensor([0.9, 0.9, 0.3, 0.3]), torch.tensor([0, 0, 1, 1]))
+    # The overall mean, 0.6, counts as a third row: the classes' means are 0.8, 0.4 and, without rows, 0.6.
+    weights = scale(torch.tensor([0.9, 0.72, 0.4, 0.4, 0.54]), torch.tensor([0, 0, 0, 1, 2]))
+    assert_close(weights, torch.tensor([1, 0.9**8, 0, 1, 0.9**8]))
