@@ -11,28 +11,28 @@ from typing import Any, Self
 import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
+from lightning.pytorch.trainer.states import TrainerFn
 from torch import Tensor
 
 from ssl_lightning import distributed
 from ssl_lightning.augment import AudioViews, FeatureViews, ImageViews, TensorViews, TextViews
-from ssl_lightning.batch import NO_LABEL, Batch, DataSpec, EvalBatch, Preprocessing, Views
+from ssl_lightning.batch import NO_LABEL, Batch, DataSpec, EvalBatch, Preprocessing, SplitRecord, TrainedOn, Views
+from ssl_lightning.datamodules import run_split
 from ssl_lightning.datamodules.cache import digest
 from ssl_lightning.datamodules.decoding import RawRows, prefetch, report_faults
 from ssl_lightning.datamodules.overview import overview
 from ssl_lightning.datamodules.readers.labels import parse_values
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.sampling import LabeledStream, Loader, RowStream, SizedLoader
-from ssl_lightning.datamodules.splits import link_rows, stratified_parts
+from ssl_lightning.datamodules.splits import SPLITS, Splits, link_rows, stratified_parts
 from ssl_lightning.datamodules.stores import FileStore, Store, TensorStore
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.encoders.defaults import default_encoder
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.modality import Modality
 
-SPLITS = ("labeled", "unlabeled", "cal", "th", "val", "test")
 MAX_MAPPED_ROWS = 40_000
 CROSS_FITTING_STREAM = 7
-Splits = dict[str, np.ndarray]
 
 
 class SSLDataModule(LightningDataModule):
@@ -87,6 +87,10 @@ class SSLDataModule(LightningDataModule):
     def split(self, held_out: bool) -> Splits:
         """The rows of each split, from those that are ``readable``. ``held_out`` asks for cal and th."""
         raise NotImplementedError
+
+    def split_settings(self) -> dict[str, Any]:
+        """What :meth:`split` reads besides the rows. A run resumes only under the same."""
+        return {"seed": self.seed, "held_out": self._held_out}
 
     def class_names(self) -> list[str]:
         names = sorted({label for label in self.listing.labels if label is not None})
@@ -156,14 +160,19 @@ class SSLDataModule(LightningDataModule):
             return replace(preprocessing, resize=self.native_size, crop=self.native_size)
         return preprocessing
 
-    def bind(self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False) -> None:
+    def bind(
+        self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False, run: TrainedOn | None = None
+    ) -> None:
         """Store the rows as ``encoder`` takes them, or as its features, and draw the splits.
 
         ``held_out`` asks for cal and th. ``reused`` says that the model learns from them, so val must not hold them.
+        ``run`` is what a trained model knows of its data: if these are its rows, it gets its own splits.
         """
         held_out = held_out or reused
         same_rows = self._bound_to is encoder and self._frozen == frozen
         if same_rows and (not held_out or (self._held_out and self._reused == reused)):
+            if run is not None:
+                self.use_split_of(run)
             self.train_also_on({})
             self.draw_only(torch.arange(self.spec.pool_size))
             return
@@ -179,7 +188,8 @@ class SSLDataModule(LightningDataModule):
         self._check_batches()
         if not same_rows:
             self._store_rows(encoder)
-        self._use_splits(self.split(held_out))
+        if run is None or not self.use_split_of(run):
+            self._use_splits(self.split(held_out))
         self._bound_to = encoder
         if distributed.rank() == 0 and self.prints_overview:
             print(overview(self, encoder, frozen), flush=True)
@@ -210,7 +220,6 @@ class SSLDataModule(LightningDataModule):
         self.draw_only(torch.arange(len(pool)))
         self._batch_inputs: Callable[[Tensor], Tensor] = self.inputs
         values = self.targets[labeled].float()
-        contents = [self.digests, self.targets.numpy(), repr(self.classes), labeled.numpy(), pool.numpy()]
         self.spec = DataSpec(
             modality=self.modality,
             classes=self.classes,
@@ -221,9 +230,37 @@ class SSLDataModule(LightningDataModule):
             labeled_size=len(labeled),
             seed=self.seed,
             held_out=self._held_out,
-            fingerprint=digest(*contents, repr(self.listing.paraphrases)).hex(),
+            fingerprint=self.fingerprint(splits),
             columns=self.listing.options,
         )
+
+    def fingerprint(self, splits: Splits) -> str:
+        """Of everything that training reads."""
+        trained = [np.sort(splits.get(name, [])).astype(np.int64) for name in ("labeled", "unlabeled")]
+        rows = [self.digests, self.targets.numpy(), repr(self.classes)]
+        return digest(*rows, *trained, repr(self.listing.paraphrases)).hex()
+
+    def split_record(self) -> SplitRecord:
+        return run_split.record_split(self)
+
+    def use_split_of(self, run: TrainedOn) -> bool:
+        """Take over the splits of a trained model, and say whether these are its rows."""
+        to_train = self.trainer is not None and self.trainer.state.fn == TrainerFn.FITTING
+        splits = run_split.splits_of_run(self, run, to_train)
+        if splits is not None:
+            self._held_out = run.spec.held_out
+            self._use_splits(splits)
+        return splits is not None
+
+    def refuse_training_rows(self, run: TrainedOn, split: str) -> None:
+        run_split.refuse_training_rows(self, run, split)
+
+    def split_as_format_1(self, spec: DataSpec | None) -> Splits:
+        """Draw as for a checkpoint that holds no split: with the settings in ``spec``, or else the present ones."""
+        earlier = copy.copy(self)
+        if spec is not None:
+            earlier.seed, earlier._held_out = spec.seed, spec.held_out
+        return earlier.split(earlier._held_out)
 
     def with_splits(self, splits: Splits) -> Self:
         """A copy that shares the stored rows, for a side run."""

@@ -114,6 +114,9 @@ class BenchmarkDataModule(SSLDataModule):
     def default_num_labeled(self) -> int:
         return self.labels_per_class * len(self.classes or [])
 
+    def split_settings(self) -> dict[str, Any]:
+        return super().split_settings() | self.sizes | {"train_on_held_out": self.train_on_held_out}
+
     def _take(self, split: str, default: int, rows: np.ndarray, spare: int = 0) -> tuple[np.ndarray, np.ndarray]:
         size = default if (asked := self.sizes[split]) is None else asked
         if size > len(rows) - spare:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from ssl_lightning.batch import TrainedOn
 from ssl_lightning.datamodules.base import Splits, SSLDataModule
 from ssl_lightning.datamodules.splits import apart_from, spare_last_labels, stratified_parts
 from ssl_lightning.encoders import Encoder
@@ -38,8 +39,13 @@ class OwnDataModule(SSLDataModule):
         super().__init__(**kwargs)
         self.is_regression, self.num_cal, self.num_th = task == "regression", num_cal, num_th
 
-    def bind(self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False) -> None:
-        super().bind(encoder, frozen, held_out)  # val holds no cal or th row, so reusing them changes no split
+    def bind(
+        self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False, run: TrainedOn | None = None
+    ) -> None:
+        super().bind(encoder, frozen, held_out, run=run)  # val holds no cal or th row, so reusing them changes no split
+
+    def split_settings(self) -> dict[str, Any]:
+        return super().split_settings() | {"cal": self.num_cal, "th": self.num_th}
 
     def _draw(self, rows: np.ndarray, cuts: list[int], purpose: int) -> list[np.ndarray]:
         return stratified_parts(rows, cuts, self.strata, self.units, self.rng(purpose))

@@ -7,6 +7,9 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+SPLITS = ("labeled", "unlabeled", "cal", "th", "val", "test")
+Splits = dict[str, np.ndarray]
+
 
 def link_rows(digests: np.ndarray, groups: Sequence[str | None] | None) -> np.ndarray:
     """Number the units that no split may cut: exact duplicates, and rows that share a group."""

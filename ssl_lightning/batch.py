@@ -79,6 +79,22 @@ class DataSpec:
     columns: dict[str, str]  # the table columns that were read, by option
 
 
+class SplitRecord(NamedTuple):
+    """How a model's data was split, as its checkpoint keeps it."""
+
+    rows: str  # a digest of the rows, with their labels and parts
+    settings: str  # those that asked for this split
+    membership: Tensor  # for each row, one bit for each split
+    learned: Tensor  # a short digest of each row whose label training read
+
+
+class TrainedOn(NamedTuple):
+    """What a model knows of its data. A checkpoint of the first release has no record of its split."""
+
+    spec: DataSpec
+    split: SplitRecord | None
+
+
 class Views:
     """Makes the weak and the strong view of a batch. This base class changes nothing."""
 
@@ -114,7 +130,15 @@ class TrainingData(Protocol):
 
     def adapt(self, preprocessing: Preprocessing) -> Preprocessing: ...
 
-    def bind(self, encoder: Any, frozen: bool, held_out: bool, reused: bool = False) -> None: ...
+    def bind(
+        self, encoder: Any, frozen: bool, held_out: bool, reused: bool = False, run: TrainedOn | None = None
+    ) -> None: ...
+
+    def split_record(self) -> SplitRecord: ...
+
+    def use_split_of(self, run: TrainedOn) -> bool: ...
+
+    def refuse_training_rows(self, run: TrainedOn, split: str) -> None: ...
 
     def all_labeled_rows(self) -> Tensor: ...
 

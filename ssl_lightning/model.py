@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ssl_lightning import checkpoint as checkpoints
 from ssl_lightning import distributed, hardware
-from ssl_lightning.batch import DataSpec, EvalBatch, Outputs, Preprocessing, TrainingData
+from ssl_lightning.batch import DataSpec, EvalBatch, Outputs, Preprocessing, SplitRecord, TrainedOn, TrainingData
 from ssl_lightning.compilation import Pass
 from ssl_lightning.encoders import Encoder, FeatureNormaliser, count_features, load_encoder
 from ssl_lightning.errors import UsageError
@@ -48,6 +48,8 @@ class Model(LightningModule):
         self.freeze_encoder, self.image_size, self.mixed_precision = freeze, image_size, mixed_precision
         self._momentum = momentum
         self.reuses_held_out = False  # a plug-in sets this if it has the model learn from cal and th
+        self.split_record: SplitRecord | None = None
+        self.has_default_steps = False
         # In a dict, so that a frozen encoder stays out of the optimiser, the average and DDP.
         self._encoder: dict[str, Any] = {"source": encoder}
         self._chunk_passes: dict[Network, Pass] = {}  # faster forms of the encoders, while training lasts
@@ -107,14 +109,13 @@ class Model(LightningModule):
         """Have ``data`` decode its rows for this encoder, or encode them when it is frozen."""
         if self.freeze_encoder:
             self.backbone.requires_grad_(False).eval().to(device)
-        data.bind(self.backbone, bool(self.freeze_encoder), held_out, self.reuses_held_out)
-        if self.is_built and data.spec.classes != self.spec.classes:
-            raise UsageError(
-                f"The model has the classes {self.spec.classes}, but the data has {data.spec.classes}. "
-                "Use the data that it was trained on, or `ssl-lightning predict` for new inputs."
-            )
+        run = TrainedOn(self.spec, self.split_record) if self.is_built else None
+        data.bind(self.backbone, bool(self.freeze_encoder), held_out, self.reuses_held_out, run)
+        if self.is_built:
+            _refuse_other_classes(self.spec, data)
 
     def build_from(self, data: TrainingData, steps: int) -> None:
+        self.split_record = data.split_record()
         hardware.reseed(torch.device("cpu"), data.seed, 1)
         if not self.freeze_encoder:
             if self.backbone.sample_rows:
@@ -195,6 +196,13 @@ class Model(LightningModule):
         joined = self.map_rows(data, rows, lambda inputs: torch.cat(self.look(inputs, network), dim=1))
         return Outputs(*joined.split([self.num_features, self.task.num_outputs], dim=1))
 
+    def on_validation_start(self) -> None:
+        if self.trainer.state.fn != "fit":
+            self.data.refuse_training_rows(TrainedOn(self.spec, self.split_record), "val")
+
+    def on_test_start(self) -> None:
+        self.data.refuse_training_rows(TrainedOn(self.spec, self.split_record), "test")
+
     def validation_step(self, batch: EvalBatch, batch_idx: int) -> None:
         with torch.autocast(self.device.type, enabled=False):
             logits = self.look(batch.inputs, self.average.network).logits[: len(batch.targets)]
@@ -219,6 +227,7 @@ class Model(LightningModule):
             "format": checkpoints.FORMAT,
             "method": _class_path(type(self)),
             "data": asdict(self.spec),
+            "split": self.split_record and self.split_record._asdict(),
             "reuses_held_out": self.reuses_held_out,
             "steps": self.steps,
             "num_features": self.num_features,
@@ -232,14 +241,30 @@ class Model(LightningModule):
         saved = checkpoint[checkpoints.KEY]
         spec = DataSpec(**saved["data"])
         self.reuses_held_out = saved.get("reuses_held_out", False)  # older runs never did
+        self.split_record = SplitRecord(**saved["split"]) if saved.get("split") else None
         if not self.is_built:
             self._restore_backbone(saved, spec.modality)
             self._build(spec, saved["steps"], saved["num_features"])
-        elif self._trainer and self.trainer.state.fn == "fit" and spec.fingerprint != self.spec.fingerprint:
+        elif self._trainer:
+            self._follow_saved_split(spec, saved["steps"])
+
+    def _follow_saved_split(self, spec: DataSpec, steps: int) -> None:
+        """Lightning reads a checkpoint only after ``setup``, which has drawn splits and built for them."""
+        resumes = self.trainer.state.fn == "fit"
+        is_own_data = self.data.use_split_of(TrainedOn(spec, self.split_record))
+        if is_own_data:
+            self.split_record = self.split_record or self.data.split_record()
+        if spec.fingerprint == self.spec.fingerprint:
+            return
+        if resumes and not is_own_data:
             raise UsageError(
                 "The data has changed since this checkpoint was written (its rows, labels or splits), so "
                 "the run cannot go on. Restore the data, or start a new run in another --out folder."
             )
+        _refuse_other_classes(spec, self.data)
+        if resumes and self.has_default_steps:  # they depend on the sizes of the splits
+            self.steps = self.trainer.fit_loop.epoch_loop.max_steps = steps
+        self._build(spec, self.steps, self.num_features)
 
     def _restore_backbone(self, saved: dict[str, Any], modality: Modality) -> None:
         source = saved["encoder"].get("name", self._encoder["source"])
@@ -271,6 +296,14 @@ class Model(LightningModule):
         model.load_state_dict(checkpoint["state_dict"])
         model.choose_dtype(torch.device(map_location))
         return model.to(map_location)
+
+
+def _refuse_other_classes(spec: DataSpec, data: TrainingData) -> None:
+    if data.spec.classes != spec.classes:
+        raise UsageError(
+            f"The model has the classes {spec.classes}, but the data has {data.spec.classes}. "
+            "Use the data that it was trained on, or `ssl-lightning predict` for new inputs."
+        )
 
 
 def _sample_inputs(data: TrainingData, labeled: Tensor, count: int) -> Tensor:

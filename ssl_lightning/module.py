@@ -244,6 +244,7 @@ class SSLModule(Model):
             if self.trainer.max_epochs not in (None, -1, 1000):  # Lightning fills in 1000
                 raise UsageError("Semi-supervised training has no epochs. Set max_steps instead of max_epochs.")
             self.trainer.fit_loop.epoch_loop.max_steps = optimization.default_steps(kind, data.spec)
+            self.has_default_steps = True
         if stage == "fit" and not len(data.splits["val"]):
             self.trainer.limit_val_batches = 0
         if not self.is_built:
