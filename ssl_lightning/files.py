@@ -10,12 +10,14 @@ from pathlib import Path
 from ssl_lightning.errors import UsageError
 
 
-def cache_folder(name: str) -> Path:
+def cache_folder(name: str, required: bool = True) -> Path:
+    """A place in the cache. A caller that can do without it gets the path even if it cannot be created."""
     root = Path(os.environ.get("SSL_LIGHTNING_CACHE", Path.home() / ".cache" / "ssl-lightning"))
     try:
         root.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds decoded copies of the user's data
     except OSError as error:
-        raise UsageError(f"Cannot create the cache {root}: {error.strerror}. Set SSL_LIGHTNING_CACHE.") from error
+        if required:
+            raise UsageError(f"Cannot create the cache {root}: {error.strerror}. Set SSL_LIGHTNING_CACHE.") from error
     return root / name
 
 
@@ -50,12 +52,21 @@ def write_text(path: Path, text: str) -> None:
 
 
 def _receipt(path: Path) -> Path:
-    return cache_folder("written") / file_digest(path).hex()
+    """A hidden file with the digests of what we wrote. It lies beside the result, so it moves with a run."""
+    return path.with_name(f".{path.name}.receipt")
+
+
+def _is_ours(path: Path) -> bool:
+    contents = file_digest(path).hex()
+    with suppress(OSError):
+        if contents.encode() in _receipt(path).read_bytes().split():
+            return True
+    return os.access(cache_folder("written", required=False) / contents, os.F_OK)  # where runs of 0.1.0 have theirs
 
 
 def holds_users_work(path: Path) -> bool:
     """Whether ``path`` exists with contents that :func:`deliver` did not write."""
-    return path.is_dir() or (path.is_file() and path.stat().st_size > 0 and not _receipt(path).exists())
+    return path.is_dir() or (path.is_file() and path.stat().st_size > 0 and not _is_ours(path))
 
 
 def refuse_overwrite(path: Path) -> None:
@@ -72,6 +83,5 @@ def deliver(path: Path) -> Iterator[Path]:
     refuse_overwrite(path)
     with atomic(path) as partial:
         yield partial
-        receipt = _receipt(partial)
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.touch()
+        versions = [file for file in (path, partial) if file.is_file()]  # both, since the rename may yet fail
+        write_text(_receipt(path), "".join(f"{file_digest(file).hex()}\n" for file in versions))
