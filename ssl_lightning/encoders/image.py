@@ -12,6 +12,7 @@ from ssl_lightning.batch import Preprocessing
 from ssl_lightning.encoders.airbench import AirbenchNet
 from ssl_lightning.encoders.base import Encoder
 from ssl_lightning.encoders.wide_resnet import WideResNet
+from ssl_lightning.errors import UsageError
 
 PIL_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
 
@@ -81,6 +82,8 @@ class TimmEncoder(ImageEncoder):
         """Load ``name``; given the ``config`` of an earlier load, build the architecture only."""
         import timm
 
+        if config is not None and not timm.is_model(config["architecture"]):
+            raise UsageError(f"timm has no architecture {config['architecture']!r}. Upgrade timm.")
         model: Any = timm.create_model(
             name if config is None else config["architecture"], config is None, num_classes=0
         )

@@ -44,6 +44,10 @@ def load_encoder(
         except UsageError:
             raise
         except (OSError, ValueError, RuntimeError) as error:
+            if "trust_remote_code" in str(error):
+                raise UsageError(
+                    f"The encoder {source!r} needs code of its own, which is never run. Choose another."
+                ) from error
             raise UsageError(
                 f"Cannot load the {modality} encoder {source!r}: {str(error).splitlines()[0]} Check the name. "
                 "Without a network, give --model.encoder a local folder, run `ssl-lightning prepare` "
@@ -79,28 +83,29 @@ def _transformers(name: str, modality: Modality, size: int | None, weights: bool
 
     hf.logging.set_verbosity_error()
     hf.logging.disable_progress_bar()
-    config = hf.AutoConfig.from_pretrained(name)
+    config = hf.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    config._attn_implementation = config._experts_implementation = None  # either could name code to download
     # Both draw from NumPy, which no checkpoint restores, and dropped layers stall DDP.
     for option, off in {"layerdrop": 0.0, "encoder_layerdrop": 0.0, "apply_spec_augment": False}.items():
         if hasattr(config, option):
             setattr(config, option, off)
     if weights:
-        model = hf.AutoModel.from_pretrained(name, config=config, dtype="float32")
+        model = hf.AutoModel.from_pretrained(name, config=config, dtype="float32", trust_remote_code=False)
     else:
-        model = hf.AutoModel.from_config(config, dtype="float32")
+        model = hf.AutoModel.from_config(config, dtype="float32", trust_remote_code=False)
     takes = {"input_ids": "text", "pixel_values": "image"}.get(model.main_input_name, "audio")
     if takes != modality and not (modality == "image" and hasattr(model, "vision_model")):
         raise UsageError(f"{name} takes {takes}, but the data is {modality}. Choose another --model.encoder.")
 
     encoder: Encoder
     if modality == "text":
-        processor = hf.AutoTokenizer.from_pretrained(name)
+        processor = hf.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         encoder = TextEncoder(model, processor)
     elif modality == "image":
-        processor = hf.AutoImageProcessor.from_pretrained(name)
+        processor = hf.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
         encoder = TransformersImageEncoder(model, processor, size)
     else:
-        processor = hf.AutoFeatureExtractor.from_pretrained(name)
+        processor = hf.AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
         waveform_model = AudioEncoder if isinstance(processor, hf.Wav2Vec2FeatureExtractor) else SpectrogramEncoder
         encoder = (WhisperEncoder if config.model_type == "whisper" else waveform_model)(model, processor)
     with tempfile.TemporaryDirectory() as folder:
