@@ -1,5 +1,6 @@
 """``ssl-lightning export``."""
 
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,8 @@ def export(run: str | Path, output: str | Path, encoder: nn.Module | None = None
         encoder: A new instance of your own encoder, if it was given from Python.
     """
     refuse_overwrite(Path(output))
+    if Path(output).suffix != ".pt2":
+        raise UsageError(f"Cannot write {output}: export writes only torch.export programs. Name it like model.pt2.")
     own: dict[str, Any] = {} if encoder is None else {"encoder": encoder}
     model = SSLModule.load_from_checkpoint(checkpoint_of(run), **own)
     example, free, preprocessing = _signature(model)
@@ -75,6 +78,8 @@ def export(run: str | Path, output: str | Path, encoder: nn.Module | None = None
         tensor.data = tensor.data.contiguous()  # saving warns about channels-last and transposed weights
     program = torch.export.export(predictor, (example,), dynamic_shapes=({0: Dim.DYNAMIC, **free},))
     metadata = {"classes": model.spec.classes, "modality": model.spec.modality, "preprocessing": preprocessing}
-    with deliver(Path(output)) as partial, partial.open("wb") as file:
-        torch.export.save(program, file, extra_files={METADATA: json.dumps(metadata)})
+    archive = io.BytesIO()  # torch aborts the whole process when a write of its own fails
+    torch.export.save(program, archive, extra_files={METADATA: json.dumps(metadata)})
+    with deliver(Path(output)) as partial:
+        partial.write_bytes(archive.getbuffer())
     print(f"Wrote {output}. It takes {preprocessing['input']}; its extra file {METADATA} says the rest.")

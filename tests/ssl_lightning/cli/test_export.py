@@ -2,10 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from kit import class_folders, command, write_clip, write_photo, write_text
 
-from ssl_lightning import SSLModule
+from ssl_lightning import SSLModule, UsageError
 
 # An import hook stands in for a machine that has nothing but torch.
 USE_PROGRAMS = """
@@ -48,3 +49,24 @@ def test_exported_programs_give_the_same_outputs_at_any_batch_size_without_this_
     Path("use.py").write_text(USE_PROGRAMS)
     done = subprocess.run([sys.executable, "use.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.safetensors", "model"])
+def test_another_format_is_refused(name):
+    with pytest.raises(UsageError, match=r"model\.pt2"):
+        command(f"export run --output={name}")
+
+
+def test_a_full_disk_gets_one_message_and_keeps_the_earlier_program():
+    resource = pytest.importorskip("resource")
+    command("fit --data=kit.Blobs --trainer.max_steps=2 --out=run")
+    command("export run")
+    earlier = Path("model.pt2").read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(UsageError, match=r"Cannot write model\.pt2"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(earlier) // 4, limits[1]))
+        try:
+            command("export run")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert Path("model.pt2").read_bytes() == earlier
