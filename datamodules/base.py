@@ -51,6 +51,7 @@ class SSLDataModule(LightningDataModule):
     reuse_labels_by_default = False  # whether PabLO lets the model learn from cal and th
     is_regression = False
     prints_overview = True
+    reading = 2  # the version of the rules for reading files and labels; a run keeps the one that it began with
     native_size: int | None = None  # small images are stored as they are, and enlarged on the device
 
     listing: Listing
@@ -129,6 +130,8 @@ class SSLDataModule(LightningDataModule):
     def setup(self, stage: str = "fit") -> None:
         if hasattr(self, "listing"):
             return
+        if trained := getattr(self.trainer and self.trainer.lightning_module, "spec", None):
+            self.reading = trained.reading
         self.listing = self.read()
         labels = self.listing.labels
         if self.is_regression:
@@ -232,6 +235,7 @@ class SSLDataModule(LightningDataModule):
             held_out=self._held_out,
             fingerprint=self.fingerprint(splits),
             columns=self.listing.options,
+            reading=self.reading,
         )
 
     def fingerprint(self, splits: Splits) -> str:

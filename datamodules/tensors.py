@@ -1,30 +1,37 @@
 """A user's own tensors, arrays, texts or torch Datasets."""
 
-import io
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import torch
-from PIL import Image
 
 from ssl_lightning.datamodules.own import OwnDataModule
+from ssl_lightning.datamodules.python_rows import RowReader
+from ssl_lightning.datamodules.readers.classes import check_classes
+from ssl_lightning.datamodules.readers.label_cells import read_labels
+from ssl_lightning.datamodules.readers.labels import merge_labels
 from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.readers.media import modality_of
+from ssl_lightning.datamodules.readers.rules import Missing, Rules, marks_of
 from ssl_lightning.errors import UsageError
 from ssl_lightning.modality import Modality
+
+_MINUS_ONE = ("-1", "-1.0")
 
 
 class TensorDataModule(OwnDataModule):
     """Rows that are already in Python. A Dataset is read once, into memory.
 
     Args:
-        inputs: A tensor, an array, a list of texts, or a Dataset of inputs or of ``(input, target)``.
-        targets: A class id, class name or value for each input; None, NaN or a class id of -1 means unlabeled.
+        inputs: A tensor, an array, a data frame, a sparse matrix, a list of texts, or a Dataset of inputs or of
+            ``(input, target)``.
+        targets: A class id, class name, one-hot row or value for each input. None and NaN mean unlabeled, and so
+            does -1 among classes.
         unlabeled: More inputs for the pool. Their targets, if they come with any, are ignored.
         val: A Dataset or an ``(inputs, targets)`` tuple to choose the best checkpoint on.
         test: The same, to test on.
         modality: By default, strings are text; PIL images and ``(1 or 3, H, W)`` arrays of uint8 or
             of floats in [0, 1] are images; anything else is a plain tensor.
+        missing: Other marks that mean unlabeled, such as "NA". An empty list says that they are all classes.
     """
 
     def __init__(
@@ -35,36 +42,66 @@ class TensorDataModule(OwnDataModule):
         val: Any = None,
         test: Any = None,
         modality: Modality | None = None,
+        missing: Missing = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         train = inputs if targets is None else (inputs, targets)
-        self._sources = {"train": train, "unlabeled": unlabeled, "val": val, "test": test}
+        self._sources = {"inputs": train, "unlabeled": unlabeled, "val": val, "test": test}
         self._modality = modality
+        self.missing = marks_of(missing)
 
     def read(self) -> Listing:
         listing = Listing("tensor", [], [], [], [])
+        reader, cells = RowReader(self.is_regression), {}
         for name, source in self._sources.items():
-            for index, (item, target) in enumerate(() if source is None else _pairs(source)):
-                listing.ids.append(str(index) if name == "train" else f"{name}/{index}")
-                listing.inputs.append(_plain(item))
-                listing.labels.append(None if name == "unlabeled" else self._label(target))
-                listing.parts.append("train" if name == "unlabeled" else name)
+            if source is None:
+                continue
+            items, cells[name] = reader.read(name, source)
+            listing.ids += [str(index) if name == "inputs" else f"{name}/{index}" for index in range(len(items))]
+            listing.inputs += items
+            listing.parts += [name if name in ("val", "test") else "train"] * len(items)
         if not listing.inputs:
             raise UsageError("inputs is empty. Give at least a few labeled rows of each class.")
+        self._check_kinds(listing)
+        self._set_labels(listing, cells)
         if isinstance(listing.inputs[0], str | bytes):
             listing.modality = self._modality or ("text" if isinstance(listing.inputs[0], str) else "image")
         else:
             listing.modality, listing.inputs = self._stack(listing.inputs)
         return listing
 
-    def _label(self, target: Any) -> str | None:
-        value = target.item() if hasattr(target, "item") else target
-        if pd.isna(value) or value == "" or (value == -1 and not self.is_regression):
-            return None
-        if isinstance(value, float) and not self.is_regression and not value.is_integer():
-            raise UsageError(f'The target {value} is not a class id. For values, pass task="regression".')
-        return str(value if self.is_regression or isinstance(value, str) else int(value))
+    def _check_kinds(self, listing: Listing) -> None:
+        first = listing.inputs[0]
+        for row_id, item in zip(listing.ids, listing.inputs, strict=True):
+            if isinstance(item, np.ndarray) != isinstance(first, np.ndarray) or isinstance(item, str) != isinstance(
+                first, str
+            ):
+                raise UsageError(
+                    f"Row {row_id} is {item!r:.60}, which is another kind of input than the first row. "
+                    "Give only texts, only PIL images or only arrays, and remove rows without an input."
+                )
+        if isinstance(first, np.ndarray) and not first.ndim:
+            raise UsageError("Each input is a single number. For one feature, pass inputs.reshape(-1, 1).")
+        are_paths = isinstance(first, str) and all(modality_of(str(text)) for text in listing.inputs)
+        if are_paths and self._modality is None and self.reading > 1:
+            raise UsageError(
+                f"The inputs look like file paths, such as {first!r}. To learn from the files, pass modality="
+                '"image" or "audio"; to learn from their names, modality="text".'
+            )
+
+    def _set_labels(self, listing: Listing, cells: dict[str, list[str | None]]) -> None:
+        if self.reading == 1:
+            listing.labels = [cell for column in cells.values() for cell in column]
+            return
+        rules = Rules(self.missing, self.is_regression, missing_option="missing={}")
+        if not self.is_regression:  # among names, NumPy turns -1 into a text
+            cells = {name: [None if cell in _MINUS_ONE else cell for cell in column] for name, column in cells.items()}
+        columns, notes = read_labels(cells, rules)
+        listing.labels, merges = merge_labels([label for column in columns.values() for label in column], rules)
+        listing.notes += notes + merges
+        if not self.is_regression:
+            check_classes(listing.labels, "targets", 'task="regression"')
 
     def _stack(self, rows: list) -> tuple[Modality, Any]:
         if len(shapes := {row.shape for row in rows}) > 1 and self._modality != "audio":
@@ -85,26 +122,6 @@ class TensorDataModule(OwnDataModule):
 
     def class_names(self) -> list[str]:
         names = super().class_names()
-        are_ids = names and all(name.isdecimal() for name in names) and int(names[-1]) < 2 * len(names) + 10
+        are_numbers = all(name.isdecimal() and (name == str(int(name)) or self.reading == 1) for name in names)
+        are_ids = names and are_numbers and int(names[-1]) < 2 * len(names) + 10
         return [str(index) for index in range(int(names[-1]) + 1)] if are_ids else names
-
-
-def _pairs(source: Any) -> Any:
-    if isinstance(source, tuple):
-        inputs, targets = (x.detach().cpu().numpy() if isinstance(x, torch.Tensor) else x for x in source)
-        if len(inputs) != len(targets):
-            raise UsageError(f"There are {len(inputs)} inputs but {len(targets)} targets. Give one target for each.")
-        return zip(inputs, targets, strict=True)
-    indexed = isinstance(source, torch.utils.data.Dataset) and not hasattr(source, "__iter__")
-    items = (source[index] for index in range(len(source))) if indexed else source
-    return ((*item, None)[:2] if isinstance(item, tuple | list) else (item, None) for item in items)
-
-
-def _plain(item: Any) -> Any:
-    if isinstance(item, Image.Image):  # as a file, it gets the same resizing and colour conversion
-        file = io.BytesIO()
-        item.save(file, "TIFF")
-        return file.getvalue()
-    if isinstance(item, torch.Tensor):
-        return item.detach().cpu().numpy()
-    return item if isinstance(item, str) else np.asarray(item)

@@ -77,6 +77,7 @@ class DataSpec:
     held_out: bool  # whether cal and th were drawn
     fingerprint: str
     columns: dict[str, str]  # the table columns that were read, by option
+    reading: int = 1  # the version of the rules by which its files and labels were read; 0.1.0 did not record it
 
 
 class SplitRecord(NamedTuple):

@@ -1,4 +1,4 @@
-"""Table files as cells of text: CSV, TSV, xlsx, JSON Lines and Parquet."""
+"""Table files as cells of text: CSV, TSV, xlsx, JSON, JSON Lines and Parquet."""
 
 import csv
 import datetime
@@ -10,19 +10,22 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ssl_lightning.datamodules.readers.labels import label_key
-from ssl_lightning.datamodules.readers.listing import name_some
-from ssl_lightning.datamodules.readers.media import read_text
+from ssl_lightning.datamodules.readers.json_records import json_records
+from ssl_lightning.datamodules.readers.labels import name_key
+from ssl_lightning.datamodules.readers.listing import name_some, valid_text
+from ssl_lightning.datamodules.readers.text_files import read_text
 from ssl_lightning.errors import UsageError
 
 Rows = list[tuple[int, list[str]]]  # each with its number as a spreadsheet shows it
 _HEADER_SEARCH_ROWS = 30
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 @dataclass
@@ -33,16 +36,24 @@ class Table:
     frame: pd.DataFrame
     embedded: dict[str, list[str | bytes]] = field(default_factory=dict)  # Parquet columns of files
     notes: list[str] = field(default_factory=list)
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # of the columns that declare theirs
 
 
-def load_table(path: Path, expected_names: Iterable[str]) -> Table:
+def table_suffix(name: str) -> str:
+    """The ending of a file's name that says which kind of table it is; empty for other files."""
+    return next((suffix for suffix in LOADERS if name.lower().endswith(suffix)), "")
+
+
+def load_table(path: Path, expected_names: Iterable[str], format_1: bool = False) -> Table:
     """Read a table. The names that its columns may have tell the header from a title above it."""
     if not path.is_file():
         raise UsageError(f"{path}: no such file. Check the path.")
-    loader = LOADERS.get(path.suffix.lower())
+    loader = _load_delimited if path.suffix.lower() in ("", ".txt") else LOADERS.get(table_suffix(path.name))
     if loader is None:
-        raise UsageError(f"{path}: cannot read this format. Save it as .csv, .tsv, .xlsx, .jsonl or .parquet")
-    return loader(path, {label_key(name) for name in expected_names})
+        raise UsageError(f"{path}: cannot read this format. Save it as .csv, .tsv, .xlsx, .json, .jsonl or .parquet")
+    if format_1 and loader is _load_delimited:
+        loader = partial(_load_delimited, quotes_first=True)
+    return loader(path, {name_key(name) for name in expected_names})
 
 
 def _as_text(value: object) -> str:
@@ -70,7 +81,7 @@ def _find_header(rows: Rows, expected: set[str]) -> tuple[int, int]:
     top = [cells for _, cells in rows[:_HEADER_SEARCH_ROWS]]
     best = (0, next((position for position, cells in enumerate(top) if _filled(cells) > 1), 0))
     for position, cells in enumerate(top):
-        matches = len(expected & {label_key(cell).strip('"') for cell in cells})
+        matches = len(expected & {name_key(cell).strip('"') for cell in cells})
         # One matching word may be data, unless all the rows above are narrow enough to be titles.
         below_titles = all(_filled(above) < max(_filled(cells), 2) for above in top[:position])
         if matches > best[0] and (matches > 1 or below_titles):
@@ -109,10 +120,10 @@ def _from_rows(path: Path, rows: Rows, expected: set[str], delimited: bool) -> T
     return Table(path, pd.DataFrame(columns, [number for number, _ in body], dtype=object), notes=notes)
 
 
-def _load_delimited(path: Path, expected: set[str]) -> Table:
+def _load_delimited(path: Path, expected: set[str], quotes_first: bool = False) -> Table:
     text = read_text(path)
     csv.field_size_limit(2**31 - 1)  # the default stops at 128 KiB, and this fits a C long on Windows
-    separators = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    separators = "\t,;|" if table_suffix(path.name).startswith(".tsv") else ",;\t|"
     if hint := re.match(r'"?sep=(.)"?(?=\n)', text):  # Excel's way to name the separator
         separators, text = hint[1], text[hint.end() :]
 
@@ -126,6 +137,13 @@ def _load_delimited(path: Path, expected: set[str]) -> Table:
     separator = max(separators, key=lambda candidate: sample(candidate)[1])
     header, _ = sample(separator)
     padded = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    if (
+        separator == "\t"
+        and '"' in text
+        and not quotes_first
+        and _quotes_are_text(plain := _split_at_tabs(text), expected)
+    ):
+        return _from_rows(path, plain, expected, delimited=True)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=padded, strict=True)
     records: list[list[str]] = []
     try:
@@ -136,8 +154,20 @@ def _load_delimited(path: Path, expected: set[str]) -> Table:
                 f"{path}: row {len(records) + 1} has a misplaced or unclosed quote ({error}). "
                 'Write a quote inside a quoted cell as "", or save the file again from a spreadsheet.'
             ) from error
-        records = [line.split("\t") for line in text.split("\n")]  # plain TSV has no quoting
+        return _from_rows(path, _split_at_tabs(text), expected, delimited=True)
     return _from_rows(path, _non_empty(records), expected, delimited=True)
+
+
+def _split_at_tabs(text: str) -> Rows:
+    return _non_empty(line.split("\t") for line in text.split("\n"))
+
+
+def _quotes_are_text(lines: Rows, expected: set[str]) -> bool:
+    """Whether a TSV has no quoting: each line is a whole row, and some quote is where no writer would put one."""
+    rows = [cells for _, cells in lines[_find_header(lines, expected)[1] :]]
+    if len(rows[0]) < 2 or any(len(cells) != len(rows[0]) for cells in rows):
+        return False
+    return any('"' in cell and not _QUOTED.fullmatch(cell) for cells in rows for cell in cells)
 
 
 def _load_workbook(path: Path, expected: set[str]) -> Table:
@@ -178,22 +208,16 @@ def _load_workbook(path: Path, expected: set[str]) -> Table:
     return table
 
 
-def _load_json_lines(path: Path, expected: set[str]) -> Table:
+def _load_json(path: Path, expected: set[str]) -> Table:
     names: dict[str, str] = {}  # a key keeps the spelling that it has first
     records = {}
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            record = json.loads(line.strip() or "{}")
-            if not isinstance(record, dict):
-                raise ValueError("another kind of value")
-        except (ValueError, RecursionError) as error:
-            raise UsageError(
-                f"{path}: line {number} is not a JSON object ({getattr(error, 'msg', error)}). "
-                'Write one object on each line, such as {"text": "...", "label": "..."}.'
-            ) from error
-        cells = {names.setdefault(label_key(key), key.strip()): _as_text(record[key]) for key in record}
+    for number, record in enumerate(json_records(path), 1):
+        cells = {
+            names.setdefault(name_key(key), valid_text(key.strip())): valid_text(_as_text(value))
+            for key, value in record.items()
+        }
         if len(cells) < len(record):
-            raise UsageError(f"{path}: line {number} has keys that differ only in case or spaces. Rename one")
+            raise UsageError(f"{path}: row {number} has keys that differ only in case or spaces. Rename one")
         if _filled(list(cells.values())):
             records[number] = cells
     columns = {name: [cells.get(name, "") for cells in records.values()] for name in names.values()}
@@ -212,15 +236,24 @@ def _load_parquet(path: Path, expected: set[str]) -> Table:
     features = hub_metadata.get("info", {}).get("features", {})
     texts: dict[str, list[str]] = {}
     embedded: dict[str, list[str | bytes]] = {}
+    class_names: dict[str, list[str]] = {}
     for name, column in zip(data.column_names, data.columns, strict=True):
         if pa.types.is_float32(column.type):  # or 0.1 would read as 0.10000000149
             column = column.cast(pa.string()).cast(pa.float64())
-        values, feature = column.to_pylist(), features.get(name)
+        try:
+            values = column.to_pylist()
+        except UnicodeDecodeError as error:
+            raise UsageError(
+                f"{path}: the column {name!r} holds text that is not UTF-8, such as {error.object[:60]!r}. "
+                "Correct it, and write the file again."
+            ) from error
+        feature = features.get(name)
         if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
             embedded[name] = [(file and (file["bytes"] or file.get("path"))) or "" for file in values]
         elif pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
             embedded[name] = [file or "" for file in values]
         elif isinstance(feature, dict) and feature.get("names") and pa.types.is_integer(column.type):
+            class_names[name] = feature["names"]
             classes = dict(enumerate(feature["names"])) | {None: "", -1: ""}
             texts[name] = [classes.get(value, str(value)) for value in values]
         else:
@@ -228,13 +261,14 @@ def _load_parquet(path: Path, expected: set[str]) -> Table:
     frame = pd.DataFrame(texts, range(1, data.num_rows + 1), dtype=object)
     if not embedded:
         frame = frame.loc[[number for number, _ in _non_empty(frame.to_numpy().tolist())]]
-    return Table(path, frame, embedded)
+    return Table(path, frame, embedded, class_names=class_names)
 
 
 # In order of preference, for a folder that holds its splits in several formats.
 LOADERS: dict[str, Callable[[Path, set[str]], Table]] = {
     ".parquet": _load_parquet,
-    **dict.fromkeys((".jsonl", ".ndjson"), _load_json_lines),
-    **dict.fromkeys((".csv", ".tsv"), _load_delimited),
+    **dict.fromkeys((".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz"), _load_json),
+    **dict.fromkeys((".csv", ".tsv", ".csv.gz", ".tsv.gz"), _load_delimited),
     **dict.fromkeys((".xlsx", ".xlsm"), _load_workbook),
+    **dict.fromkeys((".json", ".json.gz"), _load_json),
 }

@@ -1,13 +1,15 @@
 """Class folders of images, recordings or text files."""
 
 import os
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from ssl_lightning.datamodules.readers.labels import label_key
-from ssl_lightning.datamodules.readers.listing import Listing, name_some
-from ssl_lightning.datamodules.readers.media import modality_of, read_text
+from ssl_lightning.datamodules.readers.labels import name_key
+from ssl_lightning.datamodules.readers.listing import Listing, name_some, printable
+from ssl_lightning.datamodules.readers.media import modality_of
+from ssl_lightning.datamodules.readers.text_files import read_text
 from ssl_lightning.errors import UsageError
 from ssl_lightning.modality import Modality
 
@@ -40,7 +42,7 @@ def walk(folder: Path, prefix: str = "", ancestors: tuple[Path, ...] = ()) -> It
         raise UsageError(f"{folder}: {error.strerror}. Make it readable or move it away.") from error
 
 
-def list_files(folder: Path, names: list[str], labeled: bool) -> Listing:
+def list_files(folder: Path, names: list[str], labeled: bool, format_1: bool = False) -> Listing:
     """List the files of the folder's main modality among ``names``, which are relative to it."""
     names = sorted(names)
     kinds = [modality_of(name) for name in names]
@@ -50,13 +52,13 @@ def list_files(folder: Path, names: list[str], labeled: bool) -> Listing:
     root = str(folder.resolve()).rstrip(os.sep) + os.sep  # joining strings is ten times faster than Path
     paths = [root + name.replace("/", os.sep) for name in ids]
     inputs: list[str | bytes] = list(read_texts(paths) if modality == "text" else paths)
-    listing = Listing(modality, ids, inputs, [None] * len(ids), ["train"] * len(ids))
+    listing = Listing(modality, [*map(printable, ids)], inputs, [None] * len(ids), ["train"] * len(ids))
     if files := [name for name in others if not name.endswith("/")]:
         listing.notes.append(f"Ignored {len(files):,} file(s) that are not {modality}: {name_some(files)}.")
     if labeled:
         if empty := [name for name in others if name.endswith("/")]:
             listing.notes.append(f"Ignored {len(empty):,} empty folder(s): {name_some(empty)}.")
-        _label_by_folder(folder, listing)
+        _label_by_folder(folder, listing, format_1)
     return listing
 
 
@@ -85,28 +87,70 @@ def _main_modality(folder: Path, counts: Counter[Modality | None], names: list[s
     return media
 
 
-def _label_by_folder(folder: Path, listing: Listing) -> None:
-    # The two outer folders decide everything, and there are few distinct pairs.
-    outer = [tuple(row_id.split("/", 2)[:-1]) for row_id in listing.ids]
-    distinct = set(outer)
-    top = {names[0] for names in distinct if names and label_key(names[0]) not in POOL_NAMES}
-    splits = {name for name in top if label_key(name) in PART_NAMES}
-    if splits and splits != top:
-        both = f"{name_some(sorted(splits))} beside {name_some(sorted(top - splits))}"
-        if any(len(names) == 2 and names[0] in splits for names in distinct):
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def _is_pool(name: str) -> bool:
+    return name_key(name) == "unsup" or any(word in POOL_NAMES for word in _words(name))
+
+
+def _plain_splits(names: set[str]) -> dict[str, str]:
+    return {name: PART_NAMES[name_key(name)] for name in names if name_key(name) in PART_NAMES}
+
+
+def _splits(names: set[str]) -> dict[str, str]:
+    """The part that each of these sibling folders stands for. ``seg_train`` is one only beside another part."""
+    part_names = PART_NAMES | {"dev": "val"}
+    named = {name: {part_names[word] for word in _words(name) if word in part_names} for name in names}
+    splits = {name: parts.pop() for name, parts in named.items() if len(parts) == 1}
+    return splits if {"train"} < {*splits.values()} else _plain_splits(names)
+
+
+def _label_by_folder(folder: Path, listing: Listing, format_1: bool) -> None:
+    # The folders above a file decide everything, and there are few distinct ones.
+    parents = [row_id.rpartition("/")[0] for row_id in listing.ids]
+    paths = {parent: parent.split("/") if parent else [] for parent in set(parents)}
+    is_pool = (lambda name: name_key(name) in POOL_NAMES) if format_1 else _is_pool
+    if not format_1:
+        paths = _splits_first(paths)
+    top = {names[0] for names in paths.values() if names and not is_pool(names[0])}
+    holds_folders = {names[0] for names in paths.values() if len(names) > 1}
+    splits = _plain_splits(top) if format_1 or not holds_folders & top else _splits(top)
+    if splits and {*splits} != top:
+        both = f"{name_some(sorted(splits))} beside {name_some(sorted(top - {*splits}))}"
+        if not holds_folders.isdisjoint(splits):
             raise UsageError(
-                f"{folder}: has {both}, so it is unclear which folders are classes. "
-                "Move the class folders into train/, and any other folder out of the source."
+                f"{folder}: has {both}, so it is unclear which folders are classes. Move the class folders into "
+                "train/, files without labels into unlabeled/, and any other folder out of the source."
             )
         listing.notes.append(f"Found {both}, and read all of them as classes.")
-        splits = set()
+        splits = {}
+    if any(name_key(name) not in PART_NAMES for name in splits):
+        listing.notes.append(f"Read {name_some([f'{name}/ as {part}' for name, part in sorted(splits.items())])}.")
 
-    def part_and_label(names: tuple[str, ...]) -> tuple[str, str | None]:
+    def part_and_label(names: list[str]) -> tuple[str, str | None]:
         part = "train"
         if names and names[0] in splits:
-            part, names = PART_NAMES[label_key(names[0])], names[1:]
-        return part, names[0] if names and label_key(names[0]) not in POOL_NAMES else None
+            part, names = splits[names[0]], names[1:]
+        return part, None if not names or any(map(is_pool, names[:1] if format_1 else names)) else names[0]
 
-    meanings = {names: part_and_label(names) for names in distinct}
-    listing.parts = [meanings[names][0] for names in outer]
-    listing.labels = [meanings[names][1] for names in outer]
+    meanings = {parent: part_and_label(names) for parent, names in paths.items()}
+    listing.parts = [meanings[parent][0] for parent in parents]
+    listing.labels = [meanings[parent][1] for parent in parents]
+
+
+def _splits_first(paths: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Read ``cat/test/`` as ``test/cat/``, and ``test/test/cat/``, which unpacking an archive gives, as well."""
+    inner = defaultdict(set)
+    for names in paths.values():
+        if names and not _is_pool(names[0]):
+            inner[names[0]].add(names[1] if len(names) > 1 else "")
+    doubled = {name for name, below in inner.items() if below == {name}}
+    below = {name for names in inner.values() for name in names if not _is_pool(name)}
+    splits = _splits(below)
+    if len(splits) > 1 and {*splits} == below and not _splits({*inner}):
+        return {
+            parent: [*names[1::-1], *names[2:]] if below & {*names[1:2]} else names for parent, names in paths.items()
+        }
+    return {parent: names[1:] if doubled & {*names[:1]} else names for parent, names in paths.items()}

@@ -26,6 +26,7 @@ class Listing:
     columns: pd.DataFrame | None = None  # a table's own columns, as text
     options: dict[str, str] = field(default_factory=dict)  # option -> the column that it was given
     notes: list[str] = field(default_factory=list)  # to show to the user
+    declared_classes: list[str] = field(default_factory=list)  # those that a hub table names in its metadata
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -90,4 +91,14 @@ def concatenate(listings: Sequence[Listing]) -> Listing:
 def name_some(items: Sequence[object], limit: int = 10) -> str:
     """List the first items for a message, and count the rest."""
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(str, items[:limit])) + rest
+    return printable(", ".join(map(str, items[:limit]))) + rest
+
+
+def printable(name: str) -> str:
+    """A file name with the bytes that are not UTF-8 written as escapes, so that any file or terminal takes it."""
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
+def valid_text(text: str) -> str:
+    """A text with a replacement character for each half of an emoji, which a cut in UTF-16 leaves behind."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -33,9 +33,12 @@ def write_csv(
     frame: pd.DataFrame,
     encoding: str = "utf-8",
     publish: Callable[[Path], AbstractContextManager[Path]] = atomic,
+    separator: str = ",",
 ) -> None:
     """Write ``frame`` without its index as UTF-8. The file appears whole or not at all."""
     safe = frame.astype(object).map(escape).rename(columns=escape)
     with publish(Path(path)) as partial:
         # With CRLF as the line end, cells that hold either character are quoted.
-        safe.to_csv(partial, index=False, encoding=encoding, lineterminator="\r\n", errors="backslashreplace")
+        safe.to_csv(
+            partial, sep=separator, index=False, encoding=encoding, lineterminator="\r\n", errors="backslashreplace"
+        )

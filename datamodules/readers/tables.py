@@ -11,9 +11,11 @@ from PIL import Image
 
 from ssl_lightning.datamodules.readers.cells import Table, load_table
 from ssl_lightning.datamodules.readers.folders import read_texts
-from ssl_lightning.datamodules.readers.labels import label_key
+from ssl_lightning.datamodules.readers.labels import PLAIN_NUMBER, name_key, without_zero_fraction
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.media import modality_of
+from ssl_lightning.datamodules.readers.rules import DEFAULT_RULES, Rules
+from ssl_lightning.datamodules.readers.spreadsheet import unescape
 from ssl_lightning.errors import UsageError
 from ssl_lightning.modality import Modality
 
@@ -23,6 +25,8 @@ USUAL_NAMES = {
     "input": ("text", "sentence", "content", "review", "message", "tweet", "input", *_FILE_COLUMNS),
     "target": ("label", "labels", "class", "target", "category"),
 }
+# A spreadsheet saves "true" in its user's language. An empty cell is in a row that a person added.
+_ACCEPTED = {"", "1", "true", "yes", "y", "x", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda"}
 _AUDIO_SIGNATURES = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
 
 
@@ -32,7 +36,7 @@ class MissingColumnError(UsageError):
 
 def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
     """A table's cells as text, "" where empty, with the ``required`` columns under the names asked for."""
-    table = load_table(Path(path), required)
+    table = load_table(Path(path).expanduser(), required)
     renames = {}
     for name in required:
         matches = _matching(list(table.frame.columns), name)
@@ -45,13 +49,39 @@ def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
     return table.frame.rename(columns=renames).reset_index(drop=True)
 
 
-def list_rows(path: Path, requested: Mapping[str, str], labeled: bool, first_id: int = 0) -> Listing:
-    """List a table's rows. ``requested`` maps options such as "input" to the columns that the user named."""
+def rejected_guesses(frame: pd.DataFrame) -> list[bool]:
+    """For each row, whether ``label`` wrote it and did not accept it."""
+    accepted = _matching([*frame.columns], "accepted")
+    if not accepted:
+        return [False] * len(frame)
+    return [without_zero_fraction(name_key(cell)) not in _ACCEPTED for cell in frame[accepted[0]].tolist()]
+
+
+def list_rows(
+    path: Path,
+    requested: Mapping[str, str],
+    labeled: bool,
+    first_id: int = 0,
+    rules: Rules = DEFAULT_RULES,
+    may_lack_target: bool = False,
+) -> Listing:
+    """List a table's rows, with the cells of its labels as they are.
+
+    ``requested`` maps options such as "input" to the columns that the user named.
+    """
     usual = [name for option, names in USUAL_NAMES.items() if option not in requested for name in names]
-    table = load_table(path, [*requested.values(), *usual])
+    table = load_table(path, [*requested.values(), *usual], rules.format_1)
     if not len(table.frame):
         raise UsageError(f"{path}: has no data rows. It needs a header and one row for each example.")
+    if may_lack_target:
+        targets = [requested["target"]] if "target" in requested else USUAL_NAMES["target"]
+        labeled = labeled and any(_matching([*table.frame.columns], name) for name in targets)
     options = _choose_columns(table, requested, labeled)
+    names = {name_key(name) for name in table.frame.columns}
+    is_ours = not rules.format_1 and "id" in names and not names.isdisjoint(("label", "value"))
+    if is_ours:  # take off the apostrophes that kept a spreadsheet from running a cell
+        for name in {options["input"], options.get("id", "id")} & {*table.frame.columns}:
+            table.frame[name] = table.frame[name].map(unescape).astype(object)
 
     def cells(option: str, strip: bool = True) -> list[str | None] | None:
         if option not in options:
@@ -67,6 +97,15 @@ def list_rows(path: Path, requested: Mapping[str, str], labeled: bool, first_id:
     modality, inputs = _read_inputs(table, options["input"])
     count = len(inputs)
     labels = cells("target", strip=False) or [None] * count  # merging the labels reports outer spaces
+    if is_ours and {"accepted", "confidence"} <= names and name_key(options.get("target", "")) == "label":
+        rejected = rejected_guesses(table.frame)
+        labels = [None if is_rejected else label for label, is_rejected in zip(labels, rejected, strict=True)]
+        table.notes.append(f"{path.name}: left out {sum(rejected):,} guesses whose 'accepted' is false.")
+    groups = cells("group")
+    if not rules.format_1:
+        groups = groups and [group and without_zero_fraction(group) for group in groups]
+        if labeled and modality == "text":
+            _refuse_numbers(path, options["input"], inputs)
     ids = [cell.strip() for cell in column("id")] if "id" in options else None
     if ids and not all(ids):
         raise UsageError(
@@ -86,12 +125,23 @@ def list_rows(path: Path, requested: Mapping[str, str], labeled: bool, first_id:
         inputs,
         labels,
         ["train"] * count,
-        cells("group"),
+        groups,
         cells("paraphrase"),
         table.frame.reset_index(drop=True),
         options,
         table.notes,
+        table.class_names.get(options.get("target", ""), []),
     )
+
+
+def _refuse_numbers(path: Path, column: str, texts: Sequence[str | bytes]) -> None:
+    sample = [str(text) for text in texts[:: len(texts) // 1000 + 1] if text]
+    if sum(bool(PLAIN_NUMBER.fullmatch(text.replace(",", "."))) for text in sample) > 0.9 * len(sample):
+        raise UsageError(
+            f"{path}: the input column {column!r} holds numbers ({name_some(sample, 3)}), which a text encoder "
+            "cannot learn from. Give --data.input a column of texts or file paths. For numeric features, use "
+            "TensorDataModule in Python."
+        )
 
 
 def _column_names(table: Table) -> str:
@@ -99,7 +149,7 @@ def _column_names(table: Table) -> str:
 
 
 def _matching(columns: list[str], name: str) -> list[str]:
-    return [name] if name in columns else [c for c in columns if label_key(c) == label_key(name)]
+    return [name] if name in columns else [c for c in columns if name_key(c) == name_key(name)]
 
 
 def _choose_columns(table: Table, requested: Mapping[str, str], labeled: bool) -> dict[str, str]:
@@ -114,8 +164,8 @@ def _choose_columns(table: Table, requested: Mapping[str, str], labeled: bool) -
                 continue  # a separate pool need not have all the columns of the labeled table
             fault = f"has {'more than one' if matches else 'no'} column {requested[option]!r}"
         elif option in USUAL_NAMES:
-            claimed = {label_key(name) for role, name in requested.items() if role != "id"}
-            matches = [c for c in columns if label_key(c) in set(USUAL_NAMES[option]) - claimed]
+            claimed = {name_key(name) for role, name in requested.items() if role != "id"}
+            matches = [c for c in columns if name_key(c) in set(USUAL_NAMES[option]) - claimed]
             if option == "input" and table.embedded:
                 matches = list(table.embedded)
             fault = f"it is unclear which column is the {option}"
@@ -139,7 +189,7 @@ def _read_inputs(table: Table, column: str) -> tuple[Modality, list[str | bytes]
     kinds = Counter(modality_of(item) if isinstance(item, str) else _sniff(item) for item in sample)
     modality = kinds.most_common(1)[0][0] if kinds else None
     if modality is None:
-        if column in table.embedded or label_key(column) in _FILE_COLUMNS:
+        if column in table.embedded or name_key(column) in _FILE_COLUMNS:
             raise UsageError(
                 f"{table.path}: the column {column!r} does not hold images or recordings, or paths such as "
                 "photos/cat.jpg. Write each path with its extension; if the column is text, rename it."

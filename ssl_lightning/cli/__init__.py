@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
+from ssl_lightning.cli.lists import items_of
 from ssl_lightning.errors import UsageError
 
 RECIPES = Path(__file__).parent.parent / "recipes"
@@ -70,6 +71,10 @@ def _parser() -> argparse.ArgumentParser:
     label.add_argument("--confidence", type=float, help="the chance that this bound holds (default: 0.9)")
     label.add_argument("--audit", help="the filled-in audit file; without it, one is written for you")
     label.add_argument("--audit_size", type=int, help="rows in a new audit file (default: 1000, at most half the pool)")
+    label.add_argument("--trust_audit", action="store_true", help="take an audit that the model grossly disagrees with")
+    label.add_argument("--data.source", dest="source", help="where the run's data is now, if it has moved")
+    label.add_argument("--data.unlabeled", dest="unlabeled", help="the same for its pool")
+    label.add_argument("--data.labels", dest="labels", action="extend", type=items_of, help="the same for its labels")
 
     report = command("report", "report:write_report", "write the report of a run, or compare runs", None)
     report.add_argument("runs", nargs="+", help="run folders")

@@ -1,75 +1,153 @@
 """The audit: a uniform sample of the pool, which the user labels."""
 
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from ssl_lightning.cli.tables import save_table
+from ssl_lightning.cli.tables import save_sheet
+from ssl_lightning.datamodules.readers.classes import near_name
+from ssl_lightning.datamodules.readers.label_cells import is_mark, read_label
+from ssl_lightning.datamodules.readers.labels import label_key
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
-from ssl_lightning.datamodules.readers.spreadsheet import unescape
-from ssl_lightning.datamodules.readers.tables import read_table
+from ssl_lightning.datamodules.readers.sheets import Entry, RowFinder, content_column, content_of, read_sheet
 from ssl_lightning.errors import UsageError
 from ssl_lightning.files import file_digest
 from ssl_lightning.run_folder import RunFolder, read_json, write_json
-
-CELL_CHARACTERS = 30_000  # spreadsheets cut a cell at 32,767
 
 
 def labeling_sheet(listing: Listing, rows: np.ndarray) -> pd.DataFrame:
     """Rows to label, without the model's guess, which would sway the labeler."""
     sheet = pd.DataFrame({"id": [listing.ids[row] for row in rows], "label": ""})
     if len(rows) and isinstance(listing.inputs[rows[0]], str):
-        sheet["text" if listing.modality == "text" else "path"] = [
-            listing.inputs[row][:CELL_CHARACTERS] for row in rows
-        ]
+        sheet[content_column(listing)] = [content_of(listing, row) for row in rows]
     return sheet
 
 
-class Audit:
-    """The sample is the start of one shuffle of the pool, which the checkpoint's digest seeds."""
+@dataclass
+class Draw:
+    """One shuffle of a pool, and the sizes of the sheets that were handed out from its start."""
 
-    def __init__(self, run: RunFolder, listing: Listing, pool: np.ndarray) -> None:
+    seed: str  # in hex: the digest of the checkpoint at the time
+    data: str  # the fingerprint of the run's data
+    sizes: list[int]
+
+    @property
+    def code(self) -> str:
+        return f"a{self.seed[:8]}"  # the letter keeps it from being read as a number
+
+
+class Audit:
+    """The sample is the start of one shuffle of the pool.
+
+    A resumed run keeps its shuffle. Its training reads nothing of the audit, so the sample is as random for the
+    later model as it was for the earlier one.
+    """
+
+    def __init__(self, run: RunFolder, listing: Listing, pool: np.ndarray, fingerprint: str) -> None:
         self.listing, self.pool = listing, pool
-        self.path, self._record = run.path / "audit.csv", run.path / "audit.json"
-        checkpoint = file_digest(run.checkpoint())
-        self.code = f"a{checkpoint.hex()[:8]}"  # the letter keeps it from being read as a number
-        self._shuffle = np.random.default_rng([*checkpoint]).permutation(len(pool))
+        self.path, self._record_path = run.path / "audit.csv", run.path / "audit.json"
+        self._record = read_json(self._record_path) if self._record_path.exists() else {}
+        self._draw = Draw(file_digest(run.checkpoint()).hex(), fingerprint, [])
+        if self._record.get("draw", {}).get("data") == fingerprint:
+            self._draw = Draw(**self._record["draw"])
+        elif self._draw.code in self._record:  # format 1 kept only {code: size}
+            self._draw.sizes = [self._record[self._draw.code]]
+        self._shuffle = np.random.default_rng([*bytes.fromhex(self._draw.seed)]).permutation(len(pool))
 
     def sample(self, size: int) -> np.ndarray:
         """Positions in the pool."""
         return self._shuffle[:size]
 
-    def issued_size(self) -> int | None:
-        return read_json(self._record).get(self.code) if self._record.exists() else None
+    @property
+    def issued_sizes(self) -> list[int]:
+        """Of every sheet that someone may be filling in; the newest is last."""
+        return self._draw.sizes
 
     def write(self, size: int) -> None:
         sheet = labeling_sheet(self.listing, self.pool[self.sample(size)])
-        save_table(self.path, sheet.assign(key=[f"{self.code}-{place}" for place in range(size)]), for_editing=True)
-        write_json(self._record, {self.code: size})
+        save_sheet(self.path, sheet.assign(key=[f"{self._draw.code}-{place}" for place in range(size)]))
+        self._draw.sizes = [*(other for other in self._draw.sizes if other != size), size]
+        write_json(self._record_path, self._record | {"draw": asdict(self._draw)})
 
-    def read(self, path: str | Path) -> list[str]:
-        """The user's labels, in the order of :meth:`sample`."""
-        table, size = read_table(path, ["id", "label"]), self.issued_size()
-        foreign = f"{path} is not this run's audit. Fill in the audit.csv that `ssl-lightning label` writes for it."
-        if size is None:
+    def read(self, path: str | Path, classes: list[str]) -> tuple[np.ndarray, list[str]]:
+        """The audited positions in the pool and the user's labels, in the order of the file."""
+        entries = read_sheet(path, self.listing)
+        code, sizes, sample = self._draw_of(entries)
+        foreign = (
+            f"{path} is not this run's audit. Fill in the audit.csv that `ssl-lightning label` writes for it. "
+            "To train on the labels in this file instead, give it to `fit` as --data.labels."
+        )
+        if not sizes:
             raise UsageError(foreign)
-        ids = [self.listing.ids[row] for row in self.pool[self.sample(size)]]
-        by_id = {row_id: place for place, row_id in enumerate(ids)}
-        by_key = {f"{self.code}-{place}": place for place in range(size)}
-        keys = next((table[name] for name in table.columns if name.strip().lower() == "key"), [""] * len(table))
-        labels: dict[int, str] = {}
-        for row_id, label, key in zip(table["id"], table["label"], keys, strict=True):
-            # The key still finds a row whose id a spreadsheet has turned from 007 into 7, or into a date.
-            place = by_key.get(key.strip()) if key.strip() else by_id.get(unescape(row_id))
-            if place is None or by_id.get(unescape(row_id), place) != place:
-                raise UsageError(f"{foreign} Its row {row_id!r} was not drawn.")
-            if place in labels:
-                raise UsageError(f"{path} has the row {row_id!r} twice. Keep one.")
-            labels[place] = unescape(label).strip()
-        if blank := [row_id for place, row_id in enumerate(ids) if not labels.get(place)]:
+        drawn = self.listing.take(self.pool[sample])
+        finder = RowFinder(drawn)
+        by_key = {f"{code}-{place}": place for place in range(len(drawn))}
+        cells: dict[int, str] = {}
+        for entry in entries:
+            # The key still finds a row whose id a spreadsheet has turned into a date.
+            by_id = finder.with_id(entry.id)
+            place = by_key.get(entry.key.lower()) if entry.key else by_id
+            if place is None or (by_id not in (None, place) and label_key(drawn.ids[place]) != label_key(entry.id)):
+                raise UsageError(f"{foreign} Its row {entry.id!r} was not drawn.")
+            if place in cells:
+                raise UsageError(f"{path} has the row {entry.id!r} twice. Keep one.")
+            if entry.content and entry.content != content_of(drawn, place):
+                _refuse_another_rows_content(path, entry, place, finder)
+            cells[place] = entry.label
+
+        labels = _labels(path, cells, classes)
+        size = min(size for size in sizes if size > max(labels, default=0))
+        if blank := [drawn.ids[place] for place in range(size) if place not in labels]:
+            marks = sorted({repr(cell) for place, cell in cells.items() if place not in labels and cell.strip()})
+            faults = " or ".join(["blank", "missing", *marks[:5]])
             raise UsageError(
-                f"{path}: {len(blank):,} of the {size:,} audit rows are blank or missing ({name_some(blank)}). "
-                "Leaving out hard rows would void the guarantee, so label them all; write 'other' where no class fits."
+                f"{path}: {len(blank):,} of the {size:,} audit rows are {faults} "
+                f"({name_some(blank)}). Leaving out hard rows would void the guarantee, so label them all; "
+                "write 'other' where no class fits."
             )
-        return [labels[place] for place in range(size)]
+        return sample[[*labels]], [*labels.values()]
+
+    def _draw_of(self, entries: list[Entry]) -> tuple[str, list[int], np.ndarray]:
+        """The code, the sizes and the longest sample of the draw that a filled sheet belongs to."""
+        code = entries[0].key.partition("-")[0] if entries else ""
+        if code == self._draw.code or not isinstance(size := self._record.get(code), int):
+            return self._draw.code, self._draw.sizes, self.sample(max(self._draw.sizes, default=0))
+        # Format 1 did not keep the seed. After a resume, only the sheet itself still says which rows were drawn.
+        finder = RowFinder(self.listing.take(self.pool))
+        found = {entry.key: finder.with_id(entry.id) for entry in entries}
+        sample = [found.get(f"{code}-{place}") for place in range(size)]
+        is_whole = len({*sample} - {None}) == size
+        return code, [size] if is_whole else [], np.array(sample if is_whole else [], int)
+
+
+def _refuse_another_rows_content(path: str | Path, entry: Entry, place: int, finder: RowFinder) -> None:
+    if (places := finder.with_content(entry.content)) and place not in places:
+        raise UsageError(
+            f"{path}: the row {entry.id!r} shows the {content_column(finder.listing)} of the row "
+            f"{finder.listing.ids[places[0]]!r}, so some columns were shifted or sorted without the others. "
+            "Put each id and key back beside its label."
+        )
+
+
+def _labels(path: str | Path, cells: dict[int, str], classes: list[str]) -> dict[int, str]:
+    """The filled cells, with each class spelled as in the run. A mark such as ``?`` fills nothing."""
+    names = {label_key(name): name for name in classes}
+    spelled = {name.strip(): name for name in classes}  # format 1 may have both 1 and 1.0
+    meanings: dict[str, str] = {}
+    slips = []
+    for cell in sorted({*cells.values()}):
+        label = read_label(cell, path)
+        if name := spelled.get(cell.strip()) or names.get(label_key(label or "")):
+            meanings[cell] = name
+        elif label is not None and not is_mark(label):
+            meanings[cell] = label.strip()
+            if label_key(label) != "other" and (near := near_name(label, classes)):
+                slips.append(f"{label!r} (did you mean {near!r}?)")
+    if slips:
+        raise UsageError(
+            f"{path}: these labels are no class of the run, but are close to one: {name_some(slips)}. "
+            "Correct them, or write 'other' where no class fits."
+        )
+    return {place: meanings[cell] for place, cell in cells.items() if cell in meanings}

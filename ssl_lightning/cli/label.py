@@ -1,21 +1,24 @@
 """``ssl-lightning label``."""
 
+import math
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import binomtest
 
 from ssl_lightning.batch import NO_LABEL
+from ssl_lightning.cli.agreement import gross_disagreement
 from ssl_lightning.cli.audit import Audit, labeling_sheet
 from ssl_lightning.cli.reopen import reopen
 from ssl_lightning.cli.scoring import score_rows
-from ssl_lightning.cli.tables import result_table, save_table
+from ssl_lightning.cli.tables import check_output, result_table, save_sheet, save_table
 from ssl_lightning.datamodules.base import SSLDataModule
-from ssl_lightning.datamodules.readers.labels import label_key
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.errors import UsageError, require
-from ssl_lightning.files import holds_users_work, refuse_overwrite
+from ssl_lightning.files import holds_users_work
 from ssl_lightning.module import SSLModule
 from ssl_lightning.run_folder import RunFolder, read_json
 from ssl_lightning.selection.certificate import certified_count, expected_coverage
@@ -25,6 +28,10 @@ AUDIT_SIZES = (100, 250, 500, 1_000, 2_000)
 DEFAULT_AUDIT_SIZE = 1_000
 NEXT_ROWS, NEXT_CANDIDATES = 100, 10_000
 MAX_NEXT_CLASSES = 20  # with about one listed row a class, random rows did as well
+MOVED_DATA_ADVICE = (
+    "If the data has only moved, give `label` its new place with --data.source, --data.unlabeled or --data.labels. "
+    "If it has changed, a new `fit` takes the labels of a filled audit with --data.labels."
+)
 
 
 def label(
@@ -34,6 +41,10 @@ def label(
     audit: str | Path | None = None,
     audit_size: int | None = None,
     output: str | Path | None = None,
+    source: str | Path | None = None,
+    unlabeled: str | Path | None = None,
+    labels: list[str] | None = None,
+    trust_audit: bool = False,
 ) -> pd.DataFrame:
     """Label a run's unlabeled rows: ``id,label,confidence,accepted``.
 
@@ -43,15 +54,27 @@ def label(
         confidence: The chance that this bound holds.
         audit: The filled-in audit. Without it nothing is accepted, and ``audit.csv`` is written into the run.
         audit_size: The rows of that new audit: by default 1,000, and at most half of the pool.
-        output: A CSV file to write as well.
+        output: A file to write as well, in the format that its extension names.
+        source: Where the run's ``--data.source`` is now, if it has moved.
+        unlabeled: The same for its ``--data.unlabeled``.
+        labels: The same for its ``--data.labels``.
+        trust_audit: Take the audit as it is, even if it disagrees with the model as a shifted column would.
     """
     require(0 < max_error < 1, "max_error", max_error, "between 0 and 1, such as 0.05")
     require(0 < confidence < 1, "confidence", confidence, "between 0 and 1, such as 0.9")
     require(audit_size is None or audit_size > 0, "audit_size", audit_size, "at least 1")
-    if output is not None:
-        refuse_overwrite(Path(output))
     folder = RunFolder.existing(run)
-    model, data = reopen(folder)
+    places = {"source": source, "unlabeled": unlabeled, "labels": labels}
+    try:
+        model, data = reopen(folder, {name: place for name, place in places.items() if place is not None})
+    except UsageError as error:
+        raise UsageError(f"{error}\n{MOVED_DATA_ADVICE}") from error
+    if output is not None:
+        sheets = [audit, folder.path / "audit.csv", folder.path / "next.csv", *_label_files(data)]
+        inputs = [getattr(data, name, None) for name in ("source", "unlabeled")]
+        output = check_output(
+            output, [*sheets, *(path for path in inputs if isinstance(path, str | Path))], certifies=audit is not None
+        )
     classes, pool = model.spec.classes, data.rows_to_label()
     if classes is None or not len(pool):
         reason = "is a regression" if classes is None else "has no unlabeled rows"
@@ -60,21 +83,23 @@ def label(
     predicted, scores = (values.numpy() for values in score_rows(model, data, torch.from_numpy(pool)))
     names, accepted = np.array(classes, object)[predicted], np.zeros(len(pool), bool)
     certainty = torch.from_numpy(scores).double().sigmoid().numpy().round(6)
-    sheet = Audit(folder, data.listing, pool)
+    sheet = Audit(folder, data.listing, pool, model.spec.fingerprint)
     if audit is None:
         _offer_audit(folder, sheet, audit_size, max_error, confidence)
     else:
-        given = sheet.read(audit)
-        audited, ids = (sheet.sample(len(given)), {label_key(name): index for index, name in enumerate(classes)})
-        true = np.array([ids.get(label_key(name), NO_LABEL) for name in given])
+        audited, given = sheet.read(audit, classes)
+        class_ids = {name: index for index, name in enumerate(classes)}
+        true = np.array([class_ids.get(name, NO_LABEL) for name in given])
+        if not trust_audit and (fault := gross_disagreement(true, predicted[audited], _least_accuracy(folder))):
+            raise UsageError(
+                f"{audit}: {fault}. Check that each label stands beside its row. If they all do, add --trust_audit."
+            )
         ranks, wrong = np.argsort(np.argsort(-scores, kind="stable")), true != predicted[audited]
         accepted = ranks < certified_count(len(pool), ranks[audited], wrong, max_error, confidence)
         print(_class_counts(classes, predicted, accepted, audited, wrong).to_string())
         if unknown := sorted({name for name, index in zip(given, true, strict=True) if index == NO_LABEL}):
             print(f"These audit labels are no class of the run, and count as errors: {name_some(unknown)}.")
-        names[audited] = [
-            name if index == NO_LABEL else classes[index] for name, index in zip(given, true, strict=True)
-        ]
+        names[audited] = given
         accepted[audited], certainty[audited] = True, 1.0
         print(
             f"Accepted {accepted.sum():,} of {len(pool):,} rows, including your {len(given):,}. With probability "
@@ -84,14 +109,31 @@ def label(
 
     table = result_table(data.listing, pool, {"label": names, "confidence": certainty, "accepted": accepted})
     if output is not None:
-        save_table(Path(output), table)
+        save_table(output, table)
         print(f"Wrote {len(table):,} rows to {output}.")
     return table
 
 
+def _label_files(data: SSLDataModule) -> list[str | Path]:
+    return getattr(data, "label_files", [])
+
+
+def _test_rows(folder: RunFolder) -> dict[str, list]:
+    return read_json(folder.results)["test"] if folder.results.exists() else {"true": []}
+
+
+def _least_accuracy(folder: RunFolder) -> float | None:
+    """The lower end of what the run's test rows allow its accuracy to be."""
+    test = _test_rows(folder)
+    if not test["true"]:
+        return None
+    right = int(np.equal(test["true"], test["predicted"]).sum())
+    return binomtest(right, len(test["true"])).proportion_ci().low
+
+
 def _offer_audit(folder: RunFolder, sheet: Audit, size: int | None, max_error: float, confidence: float) -> None:
     pool_size = len(sheet.pool)
-    test = read_json(folder.results)["test"] if folder.results.exists() else {"true": []}
+    test = _test_rows(folder)
     if test["true"]:
         wrong = np.not_equal(test["true"], test["predicted"])[np.argsort(test["confidence"])[::-1]]
         print(f"Estimated from {len(wrong):,} test rows, an audit would certify at {100 * max_error:g}% error:")
@@ -99,7 +141,7 @@ def _offer_audit(folder: RunFolder, sheet: Audit, size: int | None, max_error: f
             share = expected_coverage(wrong, pool_size, rows, max_error, confidence)
             print(f"  {rows:>5,} audited rows: about {share:.0%} of the pool")
     if size is not None or not holds_users_work(sheet.path):
-        default = sheet.issued_size() or min(DEFAULT_AUDIT_SIZE, -(-pool_size // 2))
+        default = sheet.issued_sizes[-1] if sheet.issued_sizes else min(DEFAULT_AUDIT_SIZE, math.ceil(pool_size / 2))
         sheet.write(min(size or default, pool_size))
     print(f"Nothing is accepted yet. Fill in the labels in {sheet.path}, then add --audit {sheet.path}.")
 
@@ -121,11 +163,12 @@ def _list_next_rows(
     folder: RunFolder, model: SSLModule, data: SSLDataModule, pool: np.ndarray, scores: np.ndarray, sheet: Audit
 ) -> None:
     path = folder.path / "next.csv"
-    free = np.setdiff1d(np.arange(len(pool)), sheet.sample(sheet.issued_size() or 0))
+    free = np.setdiff1d(np.arange(len(pool)), sheet.sample(max(sheet.issued_sizes, default=0)))
     if holds_users_work(path) or not len(free) or model.task.num_outputs > MAX_NEXT_CLASSES:
         return
     candidates = data.rng(6).permutation(free)[:NEXT_CANDIDATES]
     features = model.infer(data, torch.from_numpy(pool[candidates]), model.average.network).features.cpu()
     chosen = most_informative(features, torch.from_numpy(scores[candidates]), NEXT_ROWS)
-    save_table(path, labeling_sheet(data.listing, pool[candidates[chosen.numpy()]]), for_editing=True)
-    print(f"For a better model, label the rows in {path}, and fit again with --data.labels {path}.")
+    save_sheet(path, labeling_sheet(data.listing, pool[candidates[chosen.numpy()]]))
+    options = shlex.join(word for file in (*_label_files(data), path) for word in ("--data.labels", str(file)))
+    print(f"For a better model, label the rows in {path}, and fit again with {options}")

@@ -12,11 +12,13 @@ from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from ssl_lightning import datamodules, hardware
+from ssl_lightning.batch import DataSpec
 from ssl_lightning.callbacks import History, Plugin, RunCheckpoints, StepProgressBar, Watchdog
-from ssl_lightning.checkpoint import SafeCheckpointIO
+from ssl_lightning.checkpoint import KEY, SafeCheckpointIO, read_checkpoint
 from ssl_lightning.cli import recipe_names
 from ssl_lightning.cli.config import default_method, expand_recipe, make_paths_absolute
 from ssl_lightning.cli.hints import explain
+from ssl_lightning.cli.lists import gather_lists
 from ssl_lightning.cli.record import RunRecord, restore_logger_ids
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.errors import UsageError
@@ -46,7 +48,7 @@ class CLI(LightningCLI):
     datamodule: SSLDataModule
 
     def __init__(self, command: str, arguments: list[str]) -> None:
-        self.command, self._arguments = command, expand_recipe(arguments)
+        self.command, self._arguments = command, gather_lists(expand_recipe(arguments))
         for name in datamodules.__all__:  # a class is found by its short name once it is imported
             getattr(datamodules, name)
         super().__init__(
@@ -97,6 +99,12 @@ class CLI(LightningCLI):
         self.config_text = self.parser.dump(saved, skip_unset=False)
         if self.command == "fit":
             restore_logger_ids(self.run, _as_list(self.config.trainer.logger))
+
+    def after_instantiate_classes(self) -> None:
+        # Lightning reads the data before the checkpoint, which says by which rules to read it.
+        resumes = self.command == "fit" and self.run.last.exists()
+        if checkpoint := self.run.last if resumes else self.config.ckpt_path:
+            self.datamodule.reading = DataSpec(**read_checkpoint(checkpoint)[KEY]["data"]).reading
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.config_init.trainer

@@ -8,13 +8,12 @@ import pandas as pd
 import torch
 
 from ssl_lightning import hardware
-from ssl_lightning.cli.tables import result_table, save_table
+from ssl_lightning.cli.tables import check_output, result_table, save_table
 from ssl_lightning.datamodules.decoding import RawRows, report_faults
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.readers.sources import read_source
 from ssl_lightning.datamodules.readers.tables import MissingColumnError
 from ssl_lightning.errors import UsageError
-from ssl_lightning.files import refuse_overwrite
 from ssl_lightning.module import SSLModule
 from ssl_lightning.run_folder import checkpoint_of
 
@@ -33,17 +32,20 @@ def predict(
     Args:
         run: A run folder or a checkpoint.
         source: A folder, a table or one file.
-        output: A CSV file to write as well.
+        output: A file to write as well, in the format that its extension names.
         input: A table's column of texts or paths; by default, the one named as in training.
-        id: Its column of ids; by default, the one named as in training, else the row number.
+        id: Its column of ids; by default, the one named as in training or ``id``, else the row number.
         skip_unreadable: Give files that cannot be decoded an empty prediction.
     """
     if output is not None:
-        refuse_overwrite(Path(output))
+        output = check_output(output, [source])
     device = hardware.best_device()
     hardware.reuse_freed_memory()
     model = SSLModule.load_from_checkpoint(checkpoint_of(run), device).eval()
-    listing = _read(source, input, id, model.spec.columns)
+    trained = model.spec.columns
+    if id is None and model.spec.reading == 1 and "id" not in trained:
+        id = ""  # such a run has always numbered its rows
+    listing = _read(source, input, id, trained)
     if listing.modality != model.spec.modality:
         raise UsageError(f"{source} holds {listing.modality} data, but the model takes {model.spec.modality} data.")
     for note in listing.notes:
@@ -65,15 +67,17 @@ def predict(
     table = result_table(listing, np.arange(len(listing)), columns)
     table.loc[[*raw.faults], [*columns]] = None
     if output is not None:
-        save_table(Path(output), table)
+        save_table(output, table)
         print(f"Wrote {len(table):,} predictions to {output}.")
     return table
 
 
 def _read(source: str | Path, input: str | None, id: str | None, trained: dict[str, str]) -> Listing:
     """Read with the training table's column names, as far as the new table has them."""
+    is_found_by_itself = trained.get("id", "").lower() == "id"  # and then passed over if its values repeat
+    likely_id = trained.get("id") if id is None and not is_found_by_itself else id
     guesses = [
-        (input or trained.get("input"), id or trained.get("id")),
+        (input or trained.get("input"), likely_id),
         (input or trained.get("input"), id),
         (input, id),
     ]

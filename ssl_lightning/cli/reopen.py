@@ -1,5 +1,8 @@
 """A finished run's model and data, without a Trainer."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
@@ -10,11 +13,15 @@ from ssl_lightning.module import SSLModule
 from ssl_lightning.run_folder import RunFolder
 
 
-def reopen(run: RunFolder) -> tuple[SSLModule, SSLDataModule]:
-    """The model on the best device, and its data, split as it was in training."""
+def reopen(run: RunFolder, moved: Mapping[str, Any] | None = None) -> tuple[SSLModule, SSLDataModule]:
+    """The model on the best device, and its data, split as it was in training.
+
+    ``moved`` gives options of the data, such as ``source``, their new paths.
+    """
     device = hardware.best_device()
-    model, data = SSLModule.load_from_checkpoint(run.checkpoint(), device).eval(), _datamodule(run)
+    model, data = SSLModule.load_from_checkpoint(run.checkpoint(), device).eval(), _datamodule(run, moved or {})
     data.seed, data.prints_overview = model.spec.seed, False
+    data.reading = model.spec.reading
     data.setup()
     model.bind(data, device, model.spec.held_out)
     if data.spec.fingerprint != model.spec.fingerprint:
@@ -22,11 +29,17 @@ def reopen(run: RunFolder) -> tuple[SSLModule, SSLDataModule]:
     return model, data
 
 
-def _datamodule(run: RunFolder) -> SSLDataModule:
+def _datamodule(run: RunFolder, moved: Mapping[str, Any]) -> SSLDataModule:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(SSLDataModule, "data")
+    saved = yaml.safe_load(run.config.read_text(encoding="utf-8"))["data"]
+    options = saved.setdefault("init_args", {})
+    for name, place in moved.items():
+        if name not in options:
+            raise UsageError(f"{run.path} was not trained with --data.{name}. Leave it out.")
+        options[name] = [*map(str, place)] if isinstance(place, list) else str(place)
     try:
-        settings = parser.parse_object({"data": yaml.safe_load(run.config.read_text(encoding="utf-8"))["data"]})
+        settings = parser.parse_object({"data": saved})
     except ArgumentError as error:
         raise UsageError(f"Cannot rebuild the data of {run.path}: {error}. Put your own code on PYTHONPATH.") from error
     return parser.instantiate(settings).data

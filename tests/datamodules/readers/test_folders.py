@@ -1,3 +1,7 @@
+import os
+import sys
+from pathlib import Path
+
 import pytest
 
 from ssl_lightning.datamodules.readers.sources import read_source
@@ -7,7 +11,7 @@ from ssl_lightning.errors import UsageError
 def make(folder, names):
     for name in names.split():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(f"in {name}\n")
+        (folder / name).write_text(f"in {name}\n", errors="replace")
     return folder
 
 
@@ -79,3 +83,32 @@ def test_unusable_sources_are_explained(tmp_path):
         read_source(make(tmp_path, "a.pdf"))
     with pytest.raises(UsageError, match=r"no columns for --data\.group"):
         read_source(make(tmp_path, "cat/1.png"), group="camera")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("cat/1.png cat/unlabeled/2.png dog/3.png", "cat:train None:train dog:train"),
+        ("cat/1.png unlabeled_images/2.png", "cat:train None:train"),
+        ("seg_test/cat/1.png seg_train/cat/2.png", "cat:test cat:train"),
+        ("seg_test/seg_test/cat/1.png seg_train/seg_train/dog/2.png", "cat:test dog:train"),
+        ("dev/cat/1.png train/cat/2.png train/unsup/3.png", "cat:val cat:train None:train"),
+        ("cat/test/1.png cat/train/2.png dog/train/3.png", "cat:test cat:train dog:train"),
+        ("test_tube/1.png train_station/2.png", "test_tube:train train_station:train"),
+        ("dev/a/1.png ops/a/2.png", "dev:train ops:train"),
+    ],
+)
+def test_folders_as_data_sets_name_them(tmp_path, names, expected):
+    assert [f"{label}:{part}" for _, label, part in rows(read_source(make(tmp_path, names)))] == expected.split()
+
+
+def test_a_folder_that_is_no_split_beside_loosely_named_ones_is_refused(tmp_path):
+    with pytest.raises(UsageError, match="seg_test, seg_train beside seg_pred"):
+        read_source(make(tmp_path, "seg_test/cat/1.png seg_train/cat/2.png seg_pred/3.png"))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_unicode_is_read_and_can_be_printed(tmp_path):
+    listing = read_source(make(tmp_path, os.fsdecode(b"caf\xe9/\xff.png")))
+    assert rows(listing) == [("caf\\udce9/\\udcff.png", "caf\\udce9", "train")]
+    assert Path(listing.inputs[0]).is_file()

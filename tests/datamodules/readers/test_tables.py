@@ -1,7 +1,9 @@
+import gzip
 import io
 import json
 
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -174,3 +176,52 @@ def test_read_table_renames_the_required_columns(save):
     assert read_table(path, ["id", "label"]).to_dict("records") == [{"id": "007", "label": "", "Note": "NA"}]
     with pytest.raises(UsageError, match="needs one column named 'fold'"):
         read_table(path, ["id", "fold"])
+
+
+@pytest.mark.parametrize("layout", ["records", "columns", "table", "lines"])
+def test_json_as_pandas_writes_it(save, layout):
+    frame = pd.DataFrame({"text": ["NA", "a, b", "007"], "label": [1, None, 2]})
+    text = frame.to_json(orient="records", lines=True) if layout == "lines" else frame.to_json(orient=layout, indent=2)
+    assert_clean(read_source(save(text, "data.json")))
+
+
+def test_a_compressed_table_is_read_unless_it_is_cut_short(save):
+    packed = gzip.compress(b'text,label\nNA,1\n"a, b",\n007,2')
+    assert_clean(read_source(save(packed, "data.csv.gz")))
+    with pytest.raises(UsageError, match="cannot be unpacked"):
+        read_source(save(packed[:-9], "data.csv.gz"))
+
+
+@pytest.mark.parametrize("content", ['[{"text": "a"}, ', "[1, 2]", '"text"'])
+def test_json_without_rows_is_explained(save, content):
+    with pytest.raises(UsageError, match="array of objects"):
+        read_source(save(content, "data.json"))
+
+
+def test_stray_quotes_in_a_plain_tsv_merge_no_rows(save):
+    texts = ['"Hi', "there", 'a screen of 15"', '"Yes"']
+    assert read_source(save("text\tlabel\n" + "".join(f"{text}\tx\n" for text in texts), "a.tsv")).inputs == texts
+
+
+def test_a_quoted_tsv_keeps_its_line_breaks(save):
+    assert read_source(save('text\tlabel\n"a\n""b"""\tx\n', "a.tsv")).inputs == ['a\n"b"']
+
+
+def test_a_column_of_numbers_is_no_text(save):
+    with pytest.raises(UsageError, match="'age' holds numbers"):
+        read_source(save("age,label\n31,a\n4.5,b\n"), input="age")
+
+
+def test_half_an_emoji_is_replaced_and_other_broken_text_is_named(save, tmp_path):
+    listing = read_source(save('{"text": "cut \\ud83d", "label": "\\ud83d\\ude00"}', "a.jsonl"))
+    assert (listing.inputs, listing.labels) == (["cut \ufffd"], ["\U0001f600"])
+    pq.write_table(pa.table({"text": pa.array([b"caf\xe9"]).view(pa.string())}), tmp_path / "a.parquet")
+    with pytest.raises(UsageError, match=r"'text' holds text that is not UTF-8, such as b'caf"):
+        read_source(tmp_path / "a.parquet", labeled=False)
+
+
+def test_a_class_that_a_hub_table_declares_is_no_mark(tmp_path):
+    features = {"info": {"features": {"label": {"names": ["none", "hate"]}}}}
+    table = pa.table({"text": ["a", "b"], "label": [0, 1]}, metadata={"huggingface": json.dumps(features)})
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert read_source(tmp_path / "a.parquet").labels == ["none", "hate"]

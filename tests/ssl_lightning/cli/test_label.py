@@ -1,8 +1,12 @@
 import csv
+import json
+import shlex
 from pathlib import Path
 
 import kit
+import pandas as pd
 import pytest
+import torch
 from kit import command, read_csv, summary
 
 from ssl_lightning import UsageError, label
@@ -115,3 +119,87 @@ def test_new_labels_are_laid_over_the_source_without_encoding_again(encoders, ca
     command(f"{line} --data.labels=new.csv --out=second")
     assert (summary("second")["labels_used"]["labeled"], summary("second")["unlabeled_rows"]) == (19, 17)
     assert "Encoding" not in capsys.readouterr().err
+
+
+def relabel(labels_of):
+    return lambda rows: [
+        row | {"label": new} for row, new in zip(rows, labels_of([r["label"] for r in rows]), strict=True)
+    ]
+
+
+def test_a_shifted_audit_stops_unless_it_is_trusted_and_floats_are_the_same_classes(run):
+    shifted = fill(run, "shifted.csv", relabel(lambda labels: [labels[0], *labels[:-1]]))
+    with pytest.raises(UsageError, match=r"1 row\(s\) too low.*--trust_audit"):
+        label(run, audit=shifted)
+    assert label(run, audit=shifted, trust_audit=True)["accepted"].sum() == 300
+    floats = fill(run, "floats.csv", relabel(lambda labels: [f"{name}.0" for name in labels]))
+    assert label(run, 0.1, audit=floats).equals(label(run, 0.1, audit=fill(run)))
+
+
+def test_certified_labels_and_the_audit_are_not_overwritten(run):
+    command(f"label run --audit={fill(run)}")
+    certified = Path("labels.csv").read_bytes()
+    with pytest.raises(UsageError, match="holds certified labels"):
+        command("label run")
+    with pytest.raises(UsageError, match="also an input"):
+        command("label run --output=run/audit.csv")
+    assert Path("labels.csv").read_bytes() == certified
+
+
+def test_a_filled_audit_outlives_other_sizes_and_further_training(run):
+    first = fill(run, "first.csv")
+    expected = label(run, 0.1, audit=first)
+    label(run, audit_size=50)
+    assert label(run, 0.1, audit=first).equals(expected)
+    assert label(run, 0.0001, audit=fill(run))["accepted"].sum() == 50
+
+    checkpoint = torch.load("run/best.ckpt")
+    torch.save(checkpoint | {"global_step": 41}, "run/best.ckpt")
+    label(run)
+    assert label(run, 0.1, audit=first).equals(expected)
+
+    code = read_csv(first)[0]["key"].partition("-")[0]
+    Path("run/audit.json").write_text(json.dumps({code: 300}))  # all that 0.1.0 recorded
+    assert label(run, 0.1, audit=first).equals(expected)
+
+
+@pytest.fixture
+def photos(encoders):
+    kit.class_folders("data", pool=6)
+    command(f"fit --data.source=data --model.encoder={encoders['vit']} --trainer.max_steps=3 --out=run")
+    command("label run")
+    sheet = pd.read_csv("run/audit.csv")
+    return sheet.assign(label=[Path(row_id).name[:3] for row_id in sheet["id"]])
+
+
+def test_an_audit_is_taken_after_the_data_has_moved(photos):
+    photos.to_csv("run/audit.csv", index=False)
+    Path("data").rename("moved")
+    with pytest.raises(UsageError, match=r"new place with --data\.source"):
+        command("label run --audit=run/audit.csv")
+    command("label run --audit=run/audit.csv --data.source=moved")
+    assert {row["id"] for row in read_csv("labels.csv") if row["accepted"] == "true"} >= {*photos["id"]}
+
+
+def test_marks_slips_and_half_sorted_audits_are_refused(photos):
+    for column, cells, message in [
+        ("label", ["?", *photos["label"][1:]], r"1 of the 6 audit rows are blank or missing or '\?'"),
+        ("label", ["dgo", *photos["label"][1:]], r"'dgo' \(did you mean 'dog'\?\)"),
+        ("path", [*photos["path"][::-1]], "shows the path of the row"),
+    ]:
+        photos.assign(**{column: cells}).to_csv("filled.csv", index=False)
+        with pytest.raises(UsageError, match=message):
+            label("run", audit="filled.csv")
+
+
+def test_following_the_advice_for_a_second_round_keeps_the_first(encoders, capsys):
+    kit.class_folders("data")
+    line = f"fit --data.source=data --model.encoder={encoders['vit']} --trainer.max_steps=3"
+    advice = []
+    for number in range(3):
+        command(f"{line} --out=round{number}", *advice)
+        assert summary(f"round{number}")["labels_used"]["labeled"] == 16 + 2 * number
+        label(f"round{number}")
+        advice = shlex.split(capsys.readouterr().out.rpartition("fit again with")[2])
+        sheet = pd.read_csv(f"round{number}/next.csv")[:2]
+        sheet.assign(label=[Path(row_id).name[:3] for row_id in sheet["id"]]).to_csv(advice[-1], index=False)

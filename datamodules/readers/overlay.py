@@ -1,0 +1,86 @@
+"""Laying the tables of ``--data.labels`` over a source."""
+
+from collections import Counter
+from pathlib import Path
+
+from ssl_lightning.datamodules.readers.classes import near_name
+from ssl_lightning.datamodules.readers.label_cells import read_labels
+from ssl_lightning.datamodules.readers.labels import label_key, merge_labels
+from ssl_lightning.datamodules.readers.listing import Listing, name_some
+from ssl_lightning.datamodules.readers.rules import Rules
+from ssl_lightning.datamodules.readers.sheets import Entry, RowFinder, content_column, read_sheet
+from ssl_lightning.datamodules.readers.spreadsheet import unescape
+from ssl_lightning.errors import UsageError
+
+
+def lay_over(listing: Listing, path: str | Path, rules: Rules) -> None:
+    """Give the listing's rows the labels in the table at ``path``."""
+    entries = [entry for entry in read_sheet(path, listing) if entry.label.strip()]
+    given = _by_id_alone(listing, path, entries) if rules.format_1 else _new_labels(listing, path, entries, rules)
+    for row, label in given.items():
+        listing.labels[row] = label
+    listing.labels, merges = merge_labels(listing.labels, rules)
+    listing.notes += [f"Took {len(given):,} labels from {path}.", *merges]
+
+
+def _by_id_alone(listing: Listing, path: str | Path, entries: list[Entry]) -> dict[int, str]:
+    rows = _rows_of(listing, path, [entry._replace(content="") for entry in entries])
+    return {row: unescape(entry.label) for row, entry in zip(rows, entries, strict=True)}
+
+
+def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules: Rules) -> dict[int, str]:
+    if rejected := sum(entry.is_rejected for entry in entries):
+        listing.notes.append(f"{path}: left out {rejected:,} guesses whose 'accepted' is false.")
+    entries = [entry for entry in entries if not entry.is_rejected]
+    classes = {label for label in listing.labels if label is not None}
+    columns, notes = read_labels({str(path): [entry.label for entry in entries]}, rules, classes, sparse=True)
+    listing.notes += notes
+    labeled = [entry._replace(label=label) for entry, label in zip(entries, columns[str(path)], strict=True) if label]
+
+    given: dict[int, str] = {}
+    contradictions, changes, overruled = [], [], []
+    for row, entry in zip(_rows_of(listing, path, labeled), labeled, strict=True):
+        earlier = given.get(row) or listing.labels[row]
+        if earlier is not None and label_key(earlier) != label_key(entry.label):
+            conflict = f"id {listing.ids[row]} ({earlier!r}, then {entry.label!r})"
+            if row in given:
+                contradictions.append(conflict)
+            elif entry.is_guess:
+                overruled.append(conflict)
+                continue
+            else:
+                changes.append(conflict)
+        given[row] = entry.label
+    if contradictions:
+        raise UsageError(f"{path}: its labels contradict each other for {name_some(contradictions)}. Keep one of each.")
+    if changes:
+        listing.notes.append(f"{path} contradicts and replaces {len(changes):,} earlier labels: {name_some(changes)}.")
+    if overruled:
+        listing.notes.append(f"{path}: kept the earlier label where a guess contradicts it: {name_some(overruled)}.")
+    if not rules.regression:
+        _refuse_slips(path, [*given.values()], classes)
+    return given
+
+
+def _rows_of(listing: Listing, path: str | Path, entries: list[Entry]) -> list[int]:
+    finder, shown = RowFinder(listing), content_column(listing)
+    rows = [finder.find(entry) for entry in entries]
+    if lost := [entry for entry, row in zip(entries, rows, strict=True) if row is None]:
+        which = f"id and {shown} of" if any(entry.content for entry in lost) else "id"
+        raise UsageError(
+            f"{path}: the source has no row with the {which} {name_some([entry.id for entry in lost])}. "
+            "Restore those rows in the source, or delete them here."
+        )
+    if moved := sum(row != finder.with_id(entry.id) for entry, row in zip(entries, rows, strict=True)):
+        listing.notes.append(f"{path}: {moved:,} rows have another id in the source now, and were found by {shown}.")
+    return [row for row in rows if row is not None]
+
+
+def _refuse_slips(path: str | Path, labels: list[str], classes: set[str]) -> None:
+    known = {label_key(name) for name in classes}
+    lone = [key for key, count in Counter(map(label_key, labels)).items() if count == 1 and key not in known]
+    if slips := [f"{key!r} (did you mean {name!r}?)" for key in lone if (name := near_name(key, sorted(classes)))]:
+        raise UsageError(
+            f"{path}: one row each has the new label {name_some(slips)}. Correct it or, if it is a new class, "
+            "label a second row of it."
+        )

@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import pytest
+from small_tables import listing_of, write_table
+
+from ssl_lightning import UsageError
+
+SOURCE = ["sport", "world", "", "", ""]
+
+
+def sheet(text, name="sheet.csv"):
+    Path(name).write_text(text, encoding="utf-8")
+    return name
+
+
+def laid_over(*sheets, **options):
+    files = [sheet(text, f"sheet{number}.csv") for number, text in enumerate(sheets)]
+    return listing_of(write_table("rows.csv", SOURCE), labels=files, **options)
+
+
+def test_ids_and_labels_that_pandas_wrote_as_floats_find_their_rows_and_classes():
+    source = write_table("rows.csv", ["1", "2", "", ""], id=["105", "106", "107", "008"])
+    listing = listing_of(source, labels=sheet("id,label\n107.0,2.0\n8,1\n"))
+    assert (listing.ids, listing.labels) == (["105", "106", "107", "008"], ["1", "2", "2", "1"])
+
+
+def test_an_id_column_is_used_unless_it_cannot_name_the_rows():
+    source = write_table("rows.csv", SOURCE, ID=[1, 2, 3, 4, 5])
+    labels = sheet("id,label\n3,sport\n")
+    assert listing_of(source, labels=labels).labels[2:] == ["sport", None, None]
+    assert listing_of(source, labels=labels, id="").labels[2:] == [None, "sport", None]
+    assert listing_of(source, unlabeled=sheet("text\nmore\n", "pool.csv")).ids == [*"123450"]
+    listing = listing_of(write_table("rows.csv", SOURCE, id=[1, 1, 2, 3, 4]))
+    assert listing.ids == [*"01234"] and "'id' repeats values" in listing.notes[0]
+
+
+def test_labels_follow_their_texts_when_rows_were_inserted_or_deleted():
+    listing = laid_over("id,label,text\n3,world,text 4\n9,sport,text  2\n")
+    assert listing.labels[2:] == ["sport", None, "world"]
+
+
+def test_labels_follow_their_files_when_rows_shifted_and_the_data_moved():
+    source = sheet("path,label\na/1.png,cat\nb/1.png,dog\nc/1.png,\nd/1.png,\n", "rows.csv")
+    labels = sheet("id,label,path\n2,dog,D:\\old\\d\\1.png\n")
+    assert listing_of(source, labels=labels).labels == ["cat", "dog", None, "dog"]
+
+
+def test_a_text_that_a_spreadsheet_garbled_keeps_its_row():
+    source = sheet("text,label\na,x\nb,y\nun caf\xe9 noir,\n", "rows.csv")
+    assert listing_of(source, labels=sheet("id,label,text\n2,y,un caf\xc3\xa9 noir\n")).labels[2] == "y"
+
+
+def test_rejected_guesses_stay_unlabeled_and_accepted_ones_replace_no_label():
+    ours = "id,label,confidence,accepted\n0,world,0.9,true\n2,sport,0.9,TRUE\n3,sport,0.5,false\n4,world,1.0,true\n"
+    assert laid_over(ours).labels == ["sport", "world", "sport", None, "world"]
+
+
+def test_our_own_output_as_a_source_gives_its_accepted_labels_and_plain_texts():
+    ours = "id,label,confidence,accepted,text\n'-k,'-a,0.9,true,'@bob\n8,b,0.9,true,hi\n9,b,0.5,false,ho\n"
+    listing = listing_of(sheet(ours))
+    assert (listing.ids[0], listing.inputs[0], listing.labels) == ("-k", "@bob", ["-a", "b", None])
+
+
+def test_a_later_table_corrects_earlier_labels_and_names_them():
+    listing = laid_over("id,label\n0,world\n2,sport\n", "id,label\n2,world\n3,Sport\n3,sport\n")
+    assert listing.labels == ["world", "world", "world", "sport", None]
+    assert "id 0 ('sport', then 'world')" in " ".join(listing.notes)
+    assert "id 2 ('sport', then 'world')" in " ".join(listing.notes)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,label\n2,sport\n2.0,world\n", r"contradict each other for id 2 \('sport', then 'world'\)"),
+        ("id,label\n7,sport\n", "no row with the id 7"),
+        ("id,label,text\n2,sport,a deleted text\n", "no row with the id and text of 2"),
+        ("id,label\n2,?\n3,\n", "--data.missing"),
+        ("id,label\n2,sprot\n", "did you mean 'sport'"),
+    ],
+)
+def test_a_doubtful_table_is_refused(text, message):
+    with pytest.raises(UsageError, match=message):
+        laid_over(text)
+
+
+def test_marks_and_new_classes_in_a_table_of_labels():
+    assert laid_over("id,label\n0,?\n2,#N/A\n3,arts\n", missing="?").labels == ["sport", "world", None, "arts", None]

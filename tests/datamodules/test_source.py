@@ -1,0 +1,60 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from kit import class_folders, command
+from small_tables import listing_of, write_table
+
+from ssl_lightning import UsageError
+from ssl_lightning.cli.parsing import build
+
+
+def test_a_pool_inside_the_source_is_no_class_and_a_source_inside_the_pool_is_no_pool():
+    class_folders("photos/sorted", labeled=1, pool=1)
+    Path("photos/sorted/unlabeled").rename("photos/sorted/new")
+    assert listing_of("photos/sorted", unlabeled="photos/sorted/new").labels == ["cat", "dog", None, None]
+    Path("photos/sorted/new").rename("photos/new")
+    assert listing_of("photos/sorted", unlabeled="photos").labels == ["cat", "dog", None, None]
+    with pytest.raises(UsageError, match="are both photos"):
+        listing_of("photos", unlabeled="./photos")
+
+
+def test_a_folder_is_a_class_whatever_its_name_unless_it_is_named_as_missing():
+    class_folders("photos", labeled=1, pool=1)
+    Path("photos/unlabeled").rename("photos/unknown")
+    assert listing_of("photos").labels[2:] == ["unknown", "unknown"]
+    assert listing_of("photos", missing="Unknown").labels[2:] == [None, None]
+
+
+def test_one_file_in_two_classes_is_refused():
+    class_folders("photos", labeled=2, pool=0)
+    shutil.copy("photos/cat/cat000.png", "photos/dog/copy.png")
+    with pytest.raises(UsageError, match=r"cat/cat000.png \(cat\) = dog/copy.png \(dog\)"):
+        command("prepare --data.source=photos --model.encoder=wrn-10-1")
+
+
+@pytest.mark.parametrize(
+    ("options", "marks"),
+    [
+        ("--data.missing NULL", ("NULL",)),
+        ("--data.missing -1 --data.missing=-", ("-1", "-")),
+        ("--data.missing [NA,?,-,no]", ("NA", "?", "-", "no")),
+        ('--data.missing ["\\\\N","null","?"]', ("\\N", "null", "?")),
+        ("--data.missing []", ()),
+        ("", None),
+    ],
+)
+def test_marks_arrive_as_they_were_typed_and_survive_the_config(options, marks):
+    cli = build("fit", ["--data.source", write_table("rows.csv", "ab"), *options.split()])
+    Path("config.yaml").write_text(cli.config_text)
+    assert cli.datamodule.missing == build("fit", ["--config=config.yaml"]).datamodule.missing == marks
+
+
+def test_every_table_of_labels_is_kept():
+    for name, row in {"a": 2, "b": 3, "c": 4}.items():
+        Path(f"{name}.csv").write_text(f"id,label\n{row},x\n")
+    source = write_table("rows.csv", ["x", "y", "", "", ""], id=[9, 8, 7, 6, 5])
+    data = build(
+        "fit", [f"--data.source={source}", "--data.id=", "--data.labels", "a.csv", "--data.labels=[b.csv,c.csv]"]
+    )
+    assert data.datamodule.read().labels == [*"xyxxx"]
