@@ -10,6 +10,7 @@ import numpy as np
 from filelock import FileLock
 
 from ssl_lightning.datamodules.base import Splits, SSLDataModule
+from ssl_lightning.datamodules.hub import download_shards, require_all_shards
 from ssl_lightning.datamodules.readers.listing import Listing, concatenate
 from ssl_lightning.datamodules.readers.tables import list_rows
 from ssl_lightning.datamodules.splits import balanced_order
@@ -36,6 +37,7 @@ class BenchmarkDataModule(SSLDataModule):
     labels_per_class: ClassVar[int]
     held_out_rows: ClassVar[int | None] = None  # None: half of val, at most 1,000
     val_source: ClassVar[tuple[str, float]] = ("train", 0.1)  # for a data set without a validation set
+    has_test_set: ClassVar[bool] = False  # if not, a copy without test rows is tested on a fifth of train
     encoder: ClassVar[str | None] = None
     hub_id: ClassVar[str | None] = None
     hub_columns: ClassVar[dict[str, str]] = {}
@@ -63,11 +65,10 @@ class BenchmarkDataModule(SSLDataModule):
     def download(self, folder: Path) -> None:
         if self.hub_id is None:
             raise UsageError(f"{self.title} has no open download. Get it from its authors and pass --data.source.")
-        huggingface_hub.snapshot_download(
-            self.hub_id, repo_type="dataset", allow_patterns="*.parquet", local_dir=folder
-        )
+        download_shards(self.hub_id, folder)
 
     def read_hub(self, shards: Sequence[Path]) -> Listing:
+        require_all_shards(shards)
         listings: list[Listing] = []
         for prefix, part in SHARD_PARTS.items():
             for shard in (shard for shard in shards if shard.name.startswith(prefix)):
@@ -103,9 +104,12 @@ class BenchmarkDataModule(SSLDataModule):
                     if huggingface_hub.is_offline_mode():
                         raise ConnectionError("HF_HUB_OFFLINE is set")
                     self.download(folder)
-                except (OSError, RuntimeError) as error:
+                except UsageError:
+                    raise
+                except Exception as error:  # HTTP clients and archive readers share no base class
+                    cause = str(error).partition("\n")[0]
                     raise UsageError(
-                        f"Could not download {self.title} ({str(error).splitlines()[0]}). Run `ssl-lightning "
+                        f"Could not download {self.title} ({cause}). Run `ssl-lightning "
                         "prepare` with the same options where there is a network, or pass --data.source."
                     ) from error
                 (folder / "complete").touch()
@@ -129,6 +133,11 @@ class BenchmarkDataModule(SSLDataModule):
     def split(self, held_out: bool) -> Splits:
         rows = {part: self.rng(2).permutation(self.rows_of(part, labeled=True)) for part in ("train", "val", "test")}
         if not len(rows["test"]):
+            if self.has_test_set or self.val_source[0] == "test":
+                raise UsageError(
+                    f"This copy of {self.title} has no test rows with labels. Add the official test set to it, or "
+                    "delete the copy and download it again."
+                )
             rows["test"], rows["train"] = np.split(rows["train"], [len(rows["train"]) // 5])
         donor, share = ("val", 1.0) if len(rows["val"]) else self.val_source
         val, rows[donor] = self._take("val", math.ceil(share * len(rows[donor])), rows[donor], spare=donor != "val")

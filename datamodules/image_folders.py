@@ -6,6 +6,7 @@ from typing import ClassVar
 from ssl_lightning.datamodules.benchmark import BenchmarkDataModule
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.readers.sources import read_source
+from ssl_lightning.errors import UsageError
 
 
 class EuroSATDataModule(BenchmarkDataModule):
@@ -26,6 +27,12 @@ class ImageNetDataModule(BenchmarkDataModule):
 
     def read_official(self, folder: Path) -> Listing:
         listing = read_source(folder)
+        val_labels = [label for label, part in zip(listing.labels, listing.parts, strict=True) if part == "val"]
         listing = listing.take(row for row, label in enumerate(listing.labels) if label is not None)
+        if None in val_labels or set(listing.parts) <= {"train"}:
+            raise UsageError(
+                f"{folder}: ImageNet is tested on val/, whose photos must all be in class folders. The official "
+                "archive is flat: move each photo into the folder of its class, such as val/n01440764/."
+            )
         listing.parts = ["train" if part == "train" else "test" for part in listing.parts]
         return listing

@@ -11,6 +11,12 @@ from ssl_lightning.datamodules.benchmark import BenchmarkDataModule, from_parts
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.errors import require
 
+FSDNOISY18K_MD5 = {
+    "meta": "96e27a4a63b7a2870522ddcedb5d8296",
+    "audio_test": "1ac73d70b4ef3f81900d98c261a832de",
+    "audio_train": "34dc1d34ca44622af5bf439ceb6f0d55",
+}
+
 
 class FoldedDataModule(BenchmarkDataModule):
     """Keeps the official folds, which hold all cuts of one recording together.
@@ -20,6 +26,7 @@ class FoldedDataModule(BenchmarkDataModule):
     """
 
     num_folds: ClassVar[int]
+    has_test_set = True
 
     def __init__(self, test_fold: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -73,9 +80,9 @@ class FSDnoisy18kDataModule(BenchmarkDataModule):
     val_source = ("test", 0.5)
 
     def download(self, folder: Path) -> None:
-        for name in ("meta", "audio_test", "audio_train"):
+        for name, md5 in FSDNOISY18K_MD5.items():
             url = f"https://zenodo.org/records/2529934/files/FSDnoisy18k.{name}.zip"
-            download_and_extract_archive(url, folder, remove_finished=True)
+            download_and_extract_archive(url, folder, md5=md5, remove_finished=True)
 
     def read_official(self, folder: Path) -> Listing:
         train, test = (pd.read_csv(folder / "FSDnoisy18k.meta" / f"{part}.csv") for part in ("train", "test"))

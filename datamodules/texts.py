@@ -14,6 +14,7 @@ class TextBenchmarkDataModule(BenchmarkDataModule):
     """Officially ``train.csv`` and ``test.csv`` without a header: a class counted from 1, then texts."""
 
     labels_per_class = 50
+    has_test_set = True
     hub_columns: ClassVar = {"input": "text", "target": "label"}
 
     def read_official(self, folder: Path) -> Listing:

@@ -1,3 +1,6 @@
+import hashlib
+import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +8,7 @@ import official
 import pytest
 import torch
 import yaml
+from huggingface_hub.hf_api import RepoFile
 from kit import SHARED_DATA, command, summary
 
 from ssl_lightning import UsageError, datamodules
@@ -177,3 +181,61 @@ def test_real_cifar10_has_the_papers_sizes():
     data.setup()
     sizes = {name: len(rows) for name, rows in data.split(held_out=True).items()}
     assert sizes == {"labeled": 250, "unlabeled": 50_000, "cal": 1000, "th": 1000, "val": 6000, "test": 4000}
+
+
+@pytest.mark.parametrize("flaw", ["flat", "missing"])
+def test_imagenet_without_val_classes_is_refused(flaw):
+    official.imagenet(Path("data"))
+    if flaw == "flat":
+        for photo in [*Path("data/val").rglob("*.png")]:
+            photo.rename(Path("data/val", photo.name))
+    else:
+        shutil.rmtree("data/val")
+    with pytest.raises(UsageError, match=r"val/.*class folders"):
+        datamodules.ImageNetDataModule("data").setup()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("notes.txt", "no test rows"), ("test-00001-of-00002.parquet", "1 of the 2 test files")]
+)
+def test_a_hub_copy_that_lacks_files_is_refused(name, message):
+    official.cifar10_hub(Path("data"))
+    Path("data/plain_text/test-00000-of-00001.parquet").rename(Path("data/plain_text", name))
+    data = datamodules.CIFAR10DataModule("data", num_labeled=2)
+    with pytest.raises(UsageError, match=message):
+        data.setup()
+        data.split(held_out=False)
+
+
+@pytest.mark.parametrize("flaw", ["cut short", "missing"])
+def test_a_hub_download_is_checked_against_the_hubs_sums_and_then_repeated(monkeypatch, flaw):
+    official.yahoo_hub(Path("hub"))
+    files = {path.relative_to("hub").as_posix(): path.read_bytes() for path in sorted(Path("hub").rglob("*.parquet"))}
+    sums = {name: hashlib.sha256(content).hexdigest() for name, content in (files | {"README.md": b""}).items()}
+    tree = [RepoFile(path=name, size=1, oid="", lfs=dict(size=1, oid=oid, pointerSize=1)) for name, oid in sums.items()]
+    flaws = [flaw]
+
+    def download(repo_id, local_dir, **options):
+        for name, content in files.items():
+            path, how = local_dir / name, flaws.pop() if flaws else None
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if how != "missing" and not path.exists():
+                path.write_bytes(content[:100] if how else content)
+
+    monkeypatch.setattr("huggingface_hub.is_offline_mode", lambda: False)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    monkeypatch.setattr("huggingface_hub.HfApi.list_repo_tree", lambda *args, **options: tree)
+    with pytest.raises(UsageError, match=r"Could not download.*test-00000-of-00001"):
+        datamodules.YahooAnswersDataModule().read()
+    assert len(datamodules.YahooAnswersDataModule().read()) == 120
+
+
+def test_an_archive_with_another_checksum_is_refused(monkeypatch):
+    def fetch(url, filename):
+        zipfile.ZipFile(filename, "w").close()
+
+    monkeypatch.setattr("huggingface_hub.is_offline_mode", lambda: False)
+    monkeypatch.setattr("torchvision.datasets.utils._get_redirect_url", lambda url, max_hops: url)
+    monkeypatch.setattr("torchvision.datasets.utils._urlretrieve", fetch)
+    with pytest.raises(UsageError, match=r"Could not download.*corrupted"):
+        datamodules.FSDnoisy18kDataModule().read()
