@@ -43,4 +43,6 @@ def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
         notes.append(f"The encoder reads only the first {limit} tokens of a long text.")
     name = encoder.description.get("name", "your own module")
     heading = f"{len(data.listing):,} {data.modality} rows. Encoder: {name}{', frozen' if frozen else ''}."
+    unlabeled_batch = data.unlabeled_batch if len(splits["unlabeled"]) else 0
+    heading += f" A batch has {data.labeled_batch:,} labeled and {unlabeled_batch:,} unlabeled rows."
     return "\n".join([heading, table.to_string(max_rows=SHOWN_CLASSES), *notes])

@@ -226,7 +226,8 @@ class SSLModule(Model):
             truth = self.data.targets[self.data.splits["unlabeled"][batch.rows.cpu()]].to(self.device)
             judged = pseudo.weight * self.task.is_known(truth)
             quality = self.task.row_quality(pseudo.target, truth).nan_to_num(0.0)
-            values |= {"coverage": pseudo.weight.mean(), "judged": judged.mean(), "sum": (judged * quality).mean()}
+            values |= {"coverage": (pseudo.weight > 0).float().mean(), "mean_weight": pseudo.weight.mean()}
+            values |= {"judged": judged.mean(), "sum": (judged * quality).mean()}
         logged = dict(zip(values, distributed.mean_over_ranks(torch.stack([*values.values()])).tolist(), strict=True))
         if "judged" in logged:
             logged[f"pseudo_label_{self.task.monitor}"] = logged.pop("sum") / (logged.pop("judged") or torch.nan)

@@ -11,7 +11,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 
 from ssl_lightning import hardware
-from ssl_lightning.callbacks import History, Plugin, Watchdog
+from ssl_lightning.callbacks import History, Plugin, SemiReward, Watchdog
 from ssl_lightning.checkpoint import read_checkpoint
 from ssl_lightning.cli.departures import departures
 from ssl_lightning.cli.examples import pick_examples
@@ -97,6 +97,17 @@ def _all_labels(data: SSLDataModule) -> SSLDataModule:
     return data.with_splits(splits | {"labeled": labeled})
 
 
+def _thresholds_in_use(model: SSLModule, plugins: Sequence[Plugin]) -> Tensor | None:
+    """None where something else chooses the pseudo-labels, whatever the method's thresholds say."""
+    if model.spec.classes is None or model.bam:
+        return None
+    if proposer := next((plugin for plugin in plugins if hasattr(plugin, "propose")), None):
+        return proposer.class_thresholds()  # type: ignore[attr-defined]
+    if any(isinstance(plugin, SemiReward) and plugin.hears_witnesses for plugin in plugins):
+        return None
+    return model.class_thresholds()
+
+
 def write_results(
     run: RunFolder,
     trainer: Trainer,
@@ -107,13 +118,13 @@ def write_results(
 ) -> None:
     model: Any = trainer.lightning_module
     data = model.data
-    proposer: Any = next((plugin for plugin in plugins if hasattr(plugin, "propose")), model)
-    thresholds = proposer.class_thresholds() if model.spec.classes else None
+    thresholds = _thresholds_in_use(model, plugins)
     model.load_state_dict(read_checkpoint(run.checkpoint())["state_dict"])
     model.to(trainer.strategy.root_device).eval()
 
     test, cross_validated = _test(model, data, untrained)
     test["true"] = data.targets[test["rows"]]
+    test["units"] = torch.from_numpy(data.units[test["rows"].numpy()])
     sample = data.rng(4).permutation(data.splits["unlabeled"].numpy())[: POOL_SAMPLE[model.freeze_encoder]]
     pool = _predictions(model, data, torch.from_numpy(sample))
     summary = {
@@ -123,6 +134,8 @@ def write_results(
         "task": model.task.name,
         "seed": data.seed,
         "steps": trainer.global_step,
+        "labeled_batch": data.labeled_batch,
+        "unlabeled_batch": data.unlabeled_batch if model.spec.pool_size and model.gradient_views else 0,
         "device": hardware.device_name(model.device),
         "seconds": history.seconds,
         "seconds_per_step": history.seconds_per_step,
@@ -130,7 +143,7 @@ def write_results(
         "labels_spent": len(torch.cat([data.splits[name] for name in LABELED_SPLITS]).unique()),
         "unlabeled_rows": model.spec.pool_size,
         "cross_validated": cross_validated,
-        **score_test_rows({key: values.numpy() for key, values in test.items()}, model.spec.classes is None),
+        **score_test_rows({key: values.numpy() for key, values in test.items()}, model.spec.classes),
         "differs_from_paper": departures(model, plugins),
         "warnings": [*watchdog.warnings.values()],
     }

@@ -15,6 +15,7 @@ from ssl_lightning.cli.parsing import CLI, build
 from ssl_lightning.cli.results import write_results
 from ssl_lightning.errors import UsageError
 from ssl_lightning.module import SSLModule
+from ssl_lightning.report.scores import read_summary
 from ssl_lightning.report.text import describe
 from ssl_lightning.run_folder import RunFolder, read_json
 
@@ -44,7 +45,7 @@ def fit(cli: CLI) -> None:
             return
         if not run.summary.exists() or read_json(run.summary)["steps"] != trainer.global_step:
             write_results(run, trainer, cli.ssl_plugins, untrained, cli.history, cli.watchdog)
-        print(f"\n{describe(read_json(run.summary))}\nThe run is in {run.path}; open {run.report.name} there.")
+        print(f"\n{describe(read_summary(run))}\nThe run is in {run.path}; open {run.report.name} there.")
 
 
 def _refuse_other_settings(cli: CLI, settings: dict) -> None:
@@ -67,10 +68,10 @@ def score(cli: CLI) -> None:
         warnings.filterwarnings("ignore", "Total length of")
         if getattr(cli.trainer, cli.command)(SSLModule.load_from_checkpoint(checkpoint), cli.datamodule):
             return
-    part, summary = "test" if cli.command == "test" else "val", RunFolder(Path(checkpoint).parent).summary
-    if part == "val" or not summary.exists():
+    part, run = "test" if cli.command == "test" else "val", RunFolder(Path(checkpoint).parent)
+    if part == "val" or not run.summary.exists():
         raise UsageError(f"The data has no {part} rows. Add a {part}/ folder to it, and fit again.")
-    print(f"The data has no test rows, so this is what fit measured.\n{describe(read_json(summary))}")
+    print(f"The data has no test rows, so this is what fit measured.\n{describe(read_summary(run))}")
 
 
 def prepare(cli: CLI) -> None:

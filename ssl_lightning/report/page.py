@@ -11,10 +11,9 @@ import jinja2
 import numpy as np
 
 from ssl_lightning.errors import UsageError
-from ssl_lightning.report import charts
+from ssl_lightning.report import charts, text
 from ssl_lightning.report.charts import Chart, chart
-from ssl_lightning.report.scores import score_test_rows
-from ssl_lightning.report.text import figure, verdict
+from ssl_lightning.report.scores import read_summary, score_test_rows
 from ssl_lightning.run_folder import RunFolder, read_json
 
 WORST_CONFUSIONS = 10
@@ -23,9 +22,10 @@ STEP_CHARTS = {
     "train_accuracy": "Accuracy on the labeled batch (%)",
     "val_mae": "Validation error",
     "train_mae": "Error on the labeled batch",
-    "coverage": "Pseudo-label coverage (%)",
-    "pseudo_label_accuracy": "Pseudo-label accuracy (%)",
-    "pseudo_label_mae": "Pseudo-label error",
+    "coverage": "Pseudo-label coverage: rows with any weight (%)",
+    "mean_weight": "Mean pseudo-label weight",
+    "pseudo_label_accuracy": "Pseudo-label accuracy, weighted (%)",
+    "pseudo_label_mae": "Pseudo-label error, weighted",
     "th_error": "Error of the accepted th rows (%)",
     "loss": "Loss",
 }
@@ -35,12 +35,19 @@ class Run:
     def __init__(self, folder: RunFolder, name: str) -> None:
         if not folder.summary.exists():
             raise UsageError(f"{folder.path} has not finished. Repeat its fit command to finish it.")
-        self.name, self.summary, self.results = name, read_json(folder.summary), read_json(folder.results)
+        self.name, self.summary, self.results = name, read_summary(folder), read_json(folder.results)
         self.classes = self.results["classes"]
         self.metric = "accuracy" if self.classes else "mae"
         self.test = {key: np.array(values) for key, values in self.results["test"].items()}
         with folder.metrics.open(newline="", encoding="utf-8") as file:
             self.history = [*csv.DictReader(file)]
+        for row in self.history:
+            if row.get("coverage") and not row.get("mean_weight"):  # the first release logged one as the other
+                row["mean_weight"] = row.pop("coverage")
+
+    @property
+    def has_soft_weights(self) -> bool:
+        return any(row.get("mean_weight") != row.get("coverage") for row in self.history)
 
     def over_steps(self, column: str, factor: float) -> tuple[list[float], list[float]]:
         rows = [row for row in self.history if row.get(column)]
@@ -58,20 +65,12 @@ class Run:
 
     @cached_property
     def per_class(self) -> list[dict[str, Any]]:
-        test, results = self.results["test"], self.results
-        rows, pool = Counter(test["true"]), Counter(results["pool"]["predicted"])
-        baseline = Counter(
-            true for true, guess in zip(test["true"], test.get("labels_only", ()), strict=False) if true == guess
-        )
+        tested, thresholds = self.summary.get("per_class", {}), self.results["thresholds"]
+        pool = Counter(self.results["pool"]["predicted"])
+        untested = {"rows": 0, "precision": None, "recall": None}
         return [
-            {
-                "name": name,
-                "rows": rows[index],
-                "recall": self.confusion[index, index] / rows[index] if rows[index] else None,
-                "labels_only": baseline[index] / rows[index] if rows[index] and "labels_only" in test else None,
-                "threshold": results["thresholds"][index] if results["thresholds"] else None,
-                "pool": pool[index],
-            }
+            tested.get(name, untested)
+            | {"name": name, "threshold": thresholds and thresholds[index], "pool": pool[index]}
             for index, name in enumerate(self.classes)
         ]
 
@@ -86,13 +85,14 @@ class Run:
         if self is other or not same or not len(self.test["rows"]):
             return None
         paired = self.test | {"labels_only": other.test["predicted"]}
-        return self.summary | score_test_rows(paired, is_regression=not self.classes)
+        return self.summary | score_test_rows(paired, self.classes)
 
 
 def _charts(runs: Sequence[Run]) -> list[Chart]:
     found = [
         chart(title, "step", {run.name: run.over_steps(column, 100 if "%" in title else 1) for run in runs})
         for column, title in STEP_CHARTS.items()
+        if column != "mean_weight" or any(run.has_soft_weights for run in runs)
     ]
     curves = {run.name: run.error_by_coverage() for run in runs if run.classes}
     found.append(chart("Test error (%) against coverage", "most confident rows kept (%)", curves))
@@ -112,4 +112,5 @@ def render(folders: Sequence[RunFolder]) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.get_template("page.html")
-    return template.render(runs=runs, names=names, charts=_charts(runs), box=charts, figure=figure, verdict=verdict)
+    wording = {f.__name__: f for f in (text.caveats, text.deciding_gain, text.figure, text.percent, text.verdict)}
+    return template.render(runs=runs, names=names, charts=_charts(runs), box=charts, **wording)

@@ -1,60 +1,88 @@
-"""Test figures with 95% intervals."""
+"""The test part of summary.json. A gain is always positive when the unlabeled rows helped."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-Z = 1.959964
-Interval = tuple[float, float]
+from ssl_lightning.report.intervals import WeightedRows
+from ssl_lightning.run_folder import RunFolder, read_json
+
+Columns = dict[str, np.ndarray]
 
 
-def wilson_interval(hits: float, rows: float) -> Interval:
-    centre = (hits + Z**2 / 2) / (rows + Z**2)
-    reach = Z * np.sqrt(hits * (rows - hits) / rows + Z**2 / 4) / (rows + Z**2)
-    return float(max(0, centre - reach)), float(min(1, centre + reach))
+def score_test_rows(test: Columns, classes: Sequence[str] | None) -> dict[str, Any]:
+    """``test`` has ``true`` and ``predicted``, and may have ``units`` and the predictions of ``labels_only``."""
+    count = len(test["true"])
+    units = test.get("units", np.arange(count))
+    sizes = {"test_rows": count, "test_units": len(np.unique(units))}
+    if not count:
+        return sizes | {"test_mae" if classes is None else "test_accuracy": None}
+    return sizes | (_errors(test, units) if classes is None else _accuracies(test, units, classes))
 
 
-def mean_interval(values: np.ndarray) -> Interval:
-    reach = Z * values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else abs(values[0])
-    return float(values.mean() - reach), float(values.mean() + reach)
+def read_summary(run: RunFolder) -> dict[str, Any]:
+    """A run's summary, with the figures that are newer than the run worked out from its test rows."""
+    summary = read_json(run.summary)
+    if "test_units" in summary:
+        return summary
+    results = read_json(run.results)
+    test = {key: np.array(values) for key, values in results["test"].items()}
+    return score_test_rows(test, results["classes"]) | summary
 
 
-def paired_interval(right: np.ndarray, baseline_right: np.ndarray) -> Interval:
-    """Of the gain in accuracy. Half a row in each of the four cells keeps it honest on few rows."""
-    rows = len(right) + 2
-    gained, lost = (right & ~baseline_right).sum() + 0.5, (baseline_right & ~right).sum() + 0.5
-    centre, reach = (gained - lost) / rows, Z * np.sqrt(gained + lost - (gained - lost) ** 2 / rows) / rows
-    return float(centre - reach), float(centre + reach)
-
-
-def balanced_accuracy(right: np.ndarray, true: np.ndarray) -> tuple[float, Interval]:
-    """Mean recall over the classes present, and Wilson's interval at its effective sample size."""
-    classes = np.unique(true, return_inverse=True)[1]
-    rows = np.bincount(classes)
-    value, effective_rows = (float((np.bincount(classes, right) / rows).mean()), len(rows) ** 2 / (1 / rows).sum())
-    return value, wilson_interval(value * effective_rows, effective_rows)
-
-
-def score_test_rows(test: dict[str, np.ndarray], is_regression: bool) -> dict[str, Any]:
-    """The test part of summary.json. A gain is always positive when the unlabeled rows helped."""
-    true, predicted, baseline = test["true"], test["predicted"], test.get("labels_only")
-    scores: dict[str, Any] = {"test_rows": len(true), "test_mae" if is_regression else "test_accuracy": None}
-    if not len(true):
-        return scores
-    if is_regression:
-        errors = np.abs(predicted - true).astype(float)
-        scores |= {"test_mae": errors.mean(), "test_mae_interval": mean_interval(errors)}
-        scores["test_rmse"] = np.sqrt(np.square(errors).mean())
-        if baseline is not None:
-            gains = np.abs(baseline - true) - errors
-            scores |= {"labels_only_mae": (errors + gains).mean(), "gain": gains.mean()}
-            scores["gain_interval"] = mean_interval(gains)
-        return scores
-    right = predicted == true
-    scores |= {"test_accuracy": right.mean(), "test_accuracy_interval": wilson_interval(right.sum(), len(right))}
-    scores["test_balanced_accuracy"], scores["test_balanced_accuracy_interval"] = balanced_accuracy(right, true)
-    if baseline is not None:
-        baseline_right = baseline == true
-        scores |= {"labels_only_accuracy": baseline_right.mean(), "gain": right.mean() - baseline_right.mean()}
-        scores["gain_interval"] = paired_interval(right, baseline_right)
+def _errors(test: Columns, units: np.ndarray) -> dict[str, Any]:
+    true, rows = test["true"].astype(float), WeightedRows(units, np.ones(len(units)))
+    errors = np.abs(test["predicted"] - true)
+    low, high = rows.mean_interval(errors)
+    scores: dict[str, Any] = {
+        "test_mae": rows.mean(errors),
+        "test_mae_interval": (max(0.0, low), high),
+        "test_rmse": rows.mean(np.square(errors)) ** 0.5,
+        "median_mae": rows.mean(np.abs(true - np.median(true))),
+    }
+    if "labels_only" in test:
+        baseline_errors = np.abs(test["labels_only"] - true)
+        scores["labels_only_mae"] = rows.mean(baseline_errors)
+        scores["gain"] = rows.mean(baseline_errors - errors)
+        scores["gain_interval"] = rows.mean_interval(baseline_errors - errors)
     return scores
+
+
+def _accuracies(test: Columns, units: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
+    true = test["true"]
+    right, class_sizes = test["predicted"] == true, np.bincount(true)
+    scores: dict[str, Any] = {"majority_class": classes[int(class_sizes.argmax())]}
+    # Balanced accuracy is the mean recall: every class that has rows weighs the same.
+    for kind, weights in {"": np.ones(len(true)), "balanced_": 1 / class_sizes[true]}.items():
+        rows = WeightedRows(units, weights)
+        scores[f"test_{kind}accuracy"] = rows.mean(right)
+        scores[f"test_{kind}accuracy_interval"] = rows.share_interval(right)
+        scores[f"majority_{kind}accuracy"] = rows.mean(true == class_sizes.argmax())
+        if "labels_only" in test:
+            baseline_right = test["labels_only"] == true
+            gains = right.astype(int) - baseline_right
+            scores[f"labels_only_{kind}accuracy"] = rows.mean(baseline_right)
+            scores[f"{kind}gain"] = rows.mean(gains)
+            scores[f"{kind}gain_interval"] = rows.gain_interval(gains)
+    return scores | {"per_class": _per_class(test, classes)}
+
+
+def _per_class(test: Columns, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    true, predicted = test["true"], test["predicted"]
+
+    def count(class_ids: np.ndarray) -> list[int]:
+        return np.bincount(class_ids, minlength=len(classes)).tolist()
+
+    def share_right(guesses: np.ndarray, among: np.ndarray) -> list[float | None]:
+        pairs = zip(count(true[guesses == true]), count(among), strict=True)
+        return [hits / rows if rows else None for hits, rows in pairs]
+
+    columns: dict[str, list] = {
+        "rows": count(true),
+        "precision": share_right(predicted, among=predicted),
+        "recall": share_right(predicted, among=true),
+    }
+    if "labels_only" in test:
+        columns["labels_only_recall"] = share_right(test["labels_only"], among=true)
+    return {name: {key: values[index] for key, values in columns.items()} for index, name in enumerate(classes)}

@@ -1,19 +1,19 @@
 import html
+import json
 import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kit import class_folders, command, summary
+from kit import Blobs, Recorder, class_folders, command, fit, summary
 from scipy.stats import binomtest
 
-from ssl_lightning.report.scores import balanced_accuracy, paired_interval, wilson_interval
-from ssl_lightning.report.text import verdict
+from ssl_lightning import NeighborMatch
+from ssl_lightning.report.intervals import wilson_interval
 
 MARKUP = "<img src=x onerror=document.title='ran'>"
 
@@ -22,20 +22,6 @@ MARKUP = "<img src=x onerror=document.title='ran'>"
 def test_accuracy_interval_is_wilsons(rows, share):
     hits = int(share * rows)
     assert wilson_interval(hits, rows) == pytest.approx(binomtest(hits, rows).proportion_ci(method="wilson"), abs=1e-6)
-
-
-def test_balanced_accuracy_is_the_mean_recall():
-    assert balanced_accuracy(np.array([True] * 9 + [False]), np.array([0] * 9 + [2]))[0] == 0.5
-
-
-@pytest.mark.parametrize(
-    ("gained", "lost", "answer"), [(2, 0, "cannot tell"), (20, 3, "yes"), (3, 20, "no, they did harm")]
-)
-def test_verdict_agrees_with_the_sign_test(gained, lost, answer):
-    right = np.array([True] * gained + [False] * lost + [True] * 100)
-    baseline = np.array([False] * gained + [True] * lost + [True] * 100)
-    assert verdict({"gain": 0, "gain_interval": paired_interval(right, baseline)}) == answer
-    assert (binomtest(gained, gained + lost).pvalue < 0.05) == (answer != "cannot tell")
 
 
 def test_runs_on_the_same_test_rows_are_compared_in_pairs():
@@ -86,3 +72,48 @@ def test_the_page_is_self_contained_and_users_names_stay_text_in_a_browser(encod
     assert dom.index(f"{100 * summary('run')['test_accuracy']:.1f}%") < dom.index("<svg")
     for heading in ("Did unlabeled data help?", "Labels spent", "against coverage", "Recall", "Confusions", "Rejected"):
         assert heading in dom
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ("", True),
+        ("--trainer.callbacks+=SemiReward", False),
+        ("--model.bam=true", False),
+        ("--trainer.callbacks+=SemiReward --trainer.callbacks.paper=true", True),
+        ("--trainer.callbacks+=SemiReward --trainer.callbacks+=PabLO", True),
+    ],
+)
+def test_thresholds_are_shown_only_if_they_chose_the_pseudo_labels(options, shown):
+    command(f"fit --data=kit.Blobs --model=FixMatch {options} --trainer.max_steps=3 --out=run")
+    page = Path("run/report.html").read_text()
+    assert bool(re.search("<th>[^<]*threshold", page, re.I)) == shown
+    assert "<th>Pseudo-labels" not in page and "Predicted, of 120 pool rows" in page
+
+
+def test_coverage_is_the_share_of_rows_with_any_weight():
+    recorder = Recorder()
+    logged = fit(NeighborMatch(), Blobs(spread=6.0), 10, recorder).callback_metrics
+    weight = recorder.outputs[-1]["pseudo"].weight
+    assert logged["coverage"] == (weight > 0).sum() / len(weight)
+    assert logged["mean_weight"] == pytest.approx(weight.mean().item()) != logged["coverage"]
+
+
+def test_batch_sizes_are_printed_and_kept(capsys):
+    command("fit --data=kit.Blobs --trainer.max_steps=2 --out=run")
+    assert (summary("run")["labeled_batch"], summary("run")["unlabeled_batch"]) == (6, 12)
+    for text in (capsys.readouterr().out, Path("run/report.html").read_text()):
+        assert "6 labeled and 12 unlabeled rows" in text
+
+
+def test_a_summary_of_the_first_release_gets_the_verdict_on_balanced_accuracy(capsys):
+    command("fit --data=kit.Blobs --data.spread=5 --trainer.max_steps=10 --out=run")
+    answer = capsys.readouterr().out.partition("Accuracy on")[2]
+    newer = ("test_units", "majority", "balanced_gain", "labels_only_balanced", "per_class", "labeled_batch")
+    Path("run/summary.json").write_text(
+        json.dumps({k: v for k, v in summary("run").items() if not k.startswith(newer)})
+    )
+    command("fit --data=kit.Blobs --data.spread=5 --trainer.max_steps=10 --out=run")
+    assert "of balanced accuracy" in answer and answer in capsys.readouterr().out
+    command("report run --output=again.html")
+    assert "Precision" in Path("again.html").read_text()
