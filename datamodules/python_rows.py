@@ -32,7 +32,9 @@ class RowReader:
         if _is_pair(source, name):
             inputs, targets = source
             _check_alignment(name, inputs, targets)
-            items = [_split(row)[0] for row in self._rows(name, inputs)]
+            items = [*self._rows(name, inputs)]
+            if isinstance(inputs, torch.utils.data.Dataset):  # the given targets replace its own
+                items = [_split(item)[0] for item in items]
             values = self._targets(name, targets)
             if len(items) != len(values):
                 raise UsageError(f"{name} has {len(items)} inputs but {len(values)} targets. Give one target for each.")
@@ -131,12 +133,21 @@ def _is_pair(source: Any, name: str) -> bool:
 
 
 def _split(row: Any) -> tuple[Any, Any]:
-    """A row's input and its target, if it has one. A list of numbers, or of lists, is all input."""
+    """A row's input and its target, if it has one. A list of numbers, or of equal arrays, is all input."""
     if not isinstance(row, tuple | list) or not row or isinstance(row[0], Number):
         return row, None
-    if isinstance(row, list) and isinstance(row[0], list) and isinstance(row[-1], list):
+    if (
+        isinstance(row, list)
+        and (len(row) > 1 or isinstance(row[0], list))
+        and all(_is_like(part, row[0]) for part in row)
+    ):
         return row, None
     return row[0], row[1] if len(row) > 1 else None
+
+
+def _is_like(part: Any, first: Any) -> bool:
+    are_arrays = all(isinstance(x, list) or getattr(x, "ndim", 0) > 0 for x in (part, first))
+    return are_arrays and len(part) == len(first)
 
 
 def _check_alignment(name: str, inputs: Any, targets: Any) -> None:

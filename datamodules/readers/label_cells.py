@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from ssl_lightning.datamodules.readers.labels import label_key, name_key, with_decimal_points
+from ssl_lightning.datamodules.readers.labels import PLAIN_NUMBER, label_key, name_key, with_decimal_points
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.readers.rules import Rules
 from ssl_lightning.datamodules.readers.spreadsheet import unescape
@@ -19,7 +19,7 @@ _SPREADSHEET_ERRORS = (
 )
 _NEVER_A_CLASS = {"unlabeled", "unlabelled", *_SPREADSHEET_ERRORS.split()}
 # Programs and people write these for "no label", but NA is also North America, and -1 a sentiment.
-_MARKS = set(r"na n/a n.a. <na> nan null (null) none nil \n -1 -99 -999 unknown undefined missing (blank) tbd".split())
+_MARKS = set(r"na n/a n.a <na> nan null (null) none nil \n -1 -99 -999 unknown undefined missing (blank) tbd".split())
 _PUNCTUATION_MARK = re.compile(r"\?+|[-\N{EN DASH}\N{EM DASH}]+|\.")
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[+-]?\d[\d.]*+|null|None"""
 _LIST = re.compile(rf"\[\s*(?:(?:{_ITEM})[\s,]*)*\]")  # as JSON, Python and NumPy write one
@@ -35,6 +35,8 @@ def read_label(cell: str | None, origin: object, missing: Collection[str] = ()) 
     """The label that a cell holds, if any. ``missing`` has the keys of the marks that mean unlabeled."""
     label = unescape(cell or "")
     text = label.strip()
+    if not missing and PLAIN_NUMBER.fullmatch(text):  # a column of values may have a million distinct cells
+        return label
     if text.startswith(("[{", "[[", '{"', "{'")):
         raise UsageError(f"{origin}: the label {text[:80]} is a record or a nested list. Keep only the class name.")
     if _LIST.fullmatch(text):
@@ -76,11 +78,9 @@ def read_labels(
     for origin, cells in columns.items():
         counts = Counter(cells)
         meanings = {cell: read_label(cell, origin, missing) for cell in counts}
-        marked = {cell: label for cell, label in meanings.items() if label and is_mark(label)}
-        if rules.regression:  # a word is no value, and -1 is one
-            meanings |= {cell: None for cell, label in marked.items() if not label.strip()[-1].isdigit()}
-            meanings = dict(zip(meanings, with_decimal_points([*meanings.values()]), strict=True))
-            marked = {}
+        if rules.regression:
+            meanings = dict(zip(meanings, _values([*meanings.values()]), strict=True))
+        marked = {cell: label for cell, label in meanings.items() if label and not rules.regression and is_mark(label)}
         empty = {cell for cell in counts if (cell or "").strip() in ("", "[]")}
         if dropped := [f"{cell!r} ({n:,})" for cell, n in counts.items() if not meanings[cell] and cell not in empty]:
             notes.append(f"{origin}: read {name_some(dropped)} as unlabeled.")
@@ -95,6 +95,12 @@ def read_labels(
             setting = rules.missing_option.format(json.dumps([*(rules.missing or ()), *found], ensure_ascii=False))
             notes.append(f"{origin}: read {name_some(unnamed)} as a class. If it means unlabeled, pass {setting}.")
     return labels, notes
+
+
+def _values(labels: Labels) -> Labels:
+    """Among values a mark such as NA can mean only one thing, and -1 is a value."""
+    numbers = [None if label and not label.strip()[-1].isdigit() and is_mark(label) else label for label in labels]
+    return with_decimal_points(numbers)
 
 
 def _ambiguity(origin: str, marks: list[str], counts: Counter[str], option: str) -> UsageError:

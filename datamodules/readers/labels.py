@@ -14,12 +14,17 @@ from ssl_lightning.errors import UsageError
 # Stricter than float(), which also takes "nan", "inf" and "1_000".
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _ZERO_FRACTION = re.compile(r"([+-]?\d+)(\.0*|,00?)", re.ASCII)
-_SCIENTIFIC = re.compile(r"[+-]?\d\.\d+[eE][+-]\d\d", re.ASCII)  # as numpy.savetxt writes every number
+_SCIENTIFIC = re.compile(r"[+-]?\d(\.\d+)?[eE][+-]\d\d", re.ASCII)  # as numpy.savetxt writes every number
+_FULL_STOP = re.compile(r"(?<=[^\W\d])\.$")
 _PADDED = re.compile(r"^\+?(-?)0*(?=\d+$)", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?\d+)?", re.ASCII)
+_GROUPED_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
+_GROUP_SPACE = re.compile(r"(?<=\d) (?=\d{3}(?!\d))", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
 # Full-width letters and no-break spaces. NFKC would go too far: it reads a superscript 2 as a 2.
 _LOOKALIKES = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys((0xA0, 0x202F, 0x3000), 0x20)
+# The minus sign, the curly apostrophe, and characters without width that come along with pasted text.
+_TYPOGRAPHY = {0x2212: "-", 0x2019: "'", 0x200B: "", 0x200E: "", 0x200F: "", 0xFEFF: ""}
 
 
 def name_key(name: str) -> str:
@@ -42,7 +47,14 @@ def without_zero_fraction(cell: str) -> str:
 
 def label_key(label: str) -> str:
     """What two labels or ids share if they mean the same: ``Cat`` and ``cat``, or ``9``, ``09`` and ``9.0``."""
-    return _PADDED.sub(r"\1", without_zero_fraction(name_key(label).replace("\N{MINUS SIGN}", "-")))
+    words = " ".join(name_key(label).translate(_TYPOGRAPHY).split())
+    return _PADDED.sub(r"\1", without_zero_fraction(_FULL_STOP.sub("", words)))
+
+
+def plain_ids(ids: list[str]) -> list[str]:
+    """A column of ids as whole numbers, if they all are: 107 for 107.0, but not 3 for the section 3.0."""
+    plain = [without_zero_fraction(row_id) if "." in row_id else row_id for row_id in ids]
+    return ids if any("." in row_id for row_id in plain) else plain
 
 
 def merge_labels(labels: Sequence[str | None], rules: Rules = DEFAULT_RULES) -> tuple[list[str | None], list[str]]:
@@ -69,12 +81,16 @@ def merge_labels(labels: Sequence[str | None], rules: Rules = DEFAULT_RULES) -> 
 
 
 def with_decimal_points(labels: list[str | None]) -> list[str | None]:
-    """One table's values with ``1234.5`` for ``1.234,5``, if its commas can only be decimal commas."""
-    cells = [(label or "").strip().replace("\N{MINUS SIGN}", "-") for label in labels]
-    shows_the_style = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
-    if not shows_the_style or not all(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if cell):
+    """One table's values with ``1234.5`` for ``1.234,5`` or ``1,234.5``, if its commas can mean only one thing."""
+    if all(label is None or (label.isascii() and "," not in label and " " not in label) for label in labels):
         return labels
-    return [cell.replace(".", "").replace(",", ".") or None for cell in cells]
+    cells = [_GROUP_SPACE.sub("", name_key(label or "").translate(_TYPOGRAPHY)) for label in labels]
+    shows_the_style = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
+    if shows_the_style and all(_DECIMAL_COMMA.fullmatch(cell) for cell in cells if cell):
+        return [cell.replace(".", "").replace(",", ".") or None for cell in cells]
+    if (shows_the_style or not any("," in cell for cell in cells)) and all(map(_GROUPED_POINT.fullmatch, cells)):
+        return [cell.replace(",", "") or None for cell in cells]
+    return labels
 
 
 def parse_values(labels: Sequence[str | None], ids: Sequence[str]) -> list[float | None]:

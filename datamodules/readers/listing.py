@@ -31,6 +31,10 @@ class Listing:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def id_column(self) -> str | None:
+        """The table's column that is called ``id``, whether or not the ids come from it."""
+        return next((name for name in (() if self.columns is None else self.columns) if name.lower() == "id"), None)
+
     def take(self, rows: Iterable[int]) -> "Listing":
         """The rows at these positions, in this order."""
         positions = [int(row) for row in rows]

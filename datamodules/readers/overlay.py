@@ -37,6 +37,8 @@ def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules:
     listing.notes += notes
     labeled = [entry._replace(label=label) for entry, label in zip(entries, columns[str(path)], strict=True) if label]
 
+    _refuse_two_kinds_of_id(listing, path, labeled)
+
     given: dict[int, str] = {}
     contradictions, changes, overruled = [], [], []
     for row, entry in zip(_rows_of(listing, path, labeled), labeled, strict=True):
@@ -74,6 +76,23 @@ def _rows_of(listing: Listing, path: str | Path, entries: list[Entry]) -> list[i
     if moved := sum(row != finder.with_id(entry.id) for entry, row in zip(entries, rows, strict=True)):
         listing.notes.append(f"{path}: {moved:,} rows have another id in the source now, and were found by {shown}.")
     return [row for row in rows if row is not None]
+
+
+def _refuse_two_kinds_of_id(listing: Listing, path: str | Path, entries: list[Entry]) -> None:
+    """Ids are row numbers if the source's own cannot name its rows, but a bare table may mean those all the same."""
+    name = listing.id_column()
+    bare = {label_key(entry.id) for entry in entries if not entry.content}
+    if listing.columns is None or name is None or "id" in listing.options or not bare:
+        return
+    own = [label_key(cell) for cell in listing.columns[name].tolist()]
+    if any(
+        key in bare and key != label_key(row_id.rpartition("/")[2])
+        for key, row_id in zip(own, listing.ids, strict=True)
+    ):
+        raise UsageError(
+            f"{path}: its ids may be row numbers, or values of the source's column {name!r}, which is not unique or "
+            "not filled in everywhere. Repair that column or, if they are row numbers from 0, pass --data.id ''."
+        )
 
 
 def _refuse_slips(path: str | Path, labels: list[str], classes: set[str]) -> None:

@@ -1,6 +1,7 @@
 """Tables of ``id,label`` that people have filled in, and the rows of a source that they speak of."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
@@ -14,6 +15,7 @@ from ssl_lightning.datamodules.readers.spreadsheet import unescape
 from ssl_lightning.datamodules.readers.tables import read_table, rejected_guesses
 
 CELL_CHARACTERS = 30_000  # spreadsheets cut a cell at 32,767
+MIN_SKELETON = 8  # fewer Latin letters and digits do not tell two texts apart
 
 
 class Entry(NamedTuple):
@@ -67,11 +69,11 @@ def _path_parts(path: str) -> tuple[str, ...]:
 
 def _skeleton(text: str) -> str:
     """What is left of a text after a spreadsheet has changed its accents, quotes and line ends."""
-    return re.sub(r"[^0-9A-Za-z]", "", text[:1000])[:200].lower()
+    return re.sub(r"[^0-9A-Za-z]", "", text).lower()
 
 
 def _plain_text(text: str) -> str:
-    return " ".join(unescape(text)[:CELL_CHARACTERS].split())
+    return " ".join(unicodedata.normalize("NFC", unescape(text)[:CELL_CHARACTERS]).split())
 
 
 class RowFinder:
@@ -129,10 +131,10 @@ class RowFinder:
         if row is None or self._has_own_id(row):
             return row
         seen, there = _skeleton(entry.content), _skeleton(content_of(self.listing, row))
-        is_garbled = self.listing.modality == "text" and (seen == there != "" or entry.content.startswith("#NAME?"))
+        is_garbled = self.listing.modality == "text" and seen == there and len(seen) >= MIN_SKELETON
         return row if is_garbled or not content_of(self.listing, row) else None
 
     def _has_own_id(self, row: int) -> bool:
         """Whether the id is a file name or comes from a column, rather than being a row number."""
         columns, name = self.listing.columns, self.listing.options.get("id")
-        return columns is None or (name is not None and bool(columns[name].iloc[row].strip()))
+        return columns is None or bool(name and columns[name].iloc[row].strip())

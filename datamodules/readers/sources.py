@@ -8,7 +8,7 @@ from pathlib import Path
 from ssl_lightning.datamodules.readers.cells import table_suffix
 from ssl_lightning.datamodules.readers.folders import PART_NAMES, list_files, walk
 from ssl_lightning.datamodules.readers.label_cells import is_mark, read_labels
-from ssl_lightning.datamodules.readers.labels import label_key, merge_labels, name_key
+from ssl_lightning.datamodules.readers.labels import label_key, merge_labels, plain_ids
 from ssl_lightning.datamodules.readers.listing import Listing, concatenate, name_some
 from ssl_lightning.datamodules.readers.media import MAX_TEXT_CHARACTERS, modality_of
 from ssl_lightning.datamodules.readers.rules import DEFAULT_RULES, Rules
@@ -62,6 +62,8 @@ def read_source(
         listing = _join({str(path): list_rows(path, requested, labeled, rules=rules)}, rules)
     if id is None and not rules.format_1:
         _use_id_column(listing)
+    elif id == "":
+        listing.options["id"] = ""
     _check(path, listing)
     listing.labels, merges = merge_labels(listing.labels, rules)
     listing.notes += merges
@@ -164,15 +166,15 @@ def _join(tables: dict[str, Listing], rules: Rules) -> Listing:
 
 def _use_id_column(listing: Listing) -> None:
     """A column called ``id`` names the rows if it can, since the user's other tables will mean it."""
-    names = [] if listing.columns is None else [name for name in listing.columns if name_key(name) == "id"]
-    if listing.columns is None or not names:
+    name = listing.id_column()
+    if listing.columns is None or name is None:
         return
-    ids = [cell.strip() for cell in listing.columns[names[0]].tolist()]
+    ids = plain_ids([cell.strip() for cell in listing.columns[name].tolist()])
     if all(ids) and len(set(ids)) == len(ids):
-        listing.ids, listing.options["id"] = ids, names[0]
+        listing.ids, listing.options["id"] = ids, name
     else:
         fault = "repeats values" if all(ids) else "is empty in some rows"
-        listing.notes.append(f"The column {names[0]!r} {fault}, so ids are row numbers, counted from 0.")
+        listing.notes.append(f"The column {name!r} {fault}, so ids are row numbers, counted from 0.")
 
 
 def _check(path: Path, listing: Listing) -> None:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from ssl_lightning.datamodules.readers.cells import Table, load_table
 from ssl_lightning.datamodules.readers.folders import read_texts
-from ssl_lightning.datamodules.readers.labels import PLAIN_NUMBER, name_key, without_zero_fraction
+from ssl_lightning.datamodules.readers.labels import PLAIN_NUMBER, name_key, plain_ids, without_zero_fraction
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.media import modality_of
 from ssl_lightning.datamodules.readers.rules import DEFAULT_RULES, Rules
@@ -81,7 +81,7 @@ def list_rows(
     is_ours = not rules.format_1 and "id" in names and not names.isdisjoint(("label", "value"))
     if is_ours:  # take off the apostrophes that kept a spreadsheet from running a cell
         for name in {options["input"], options.get("id", "id")} & {*table.frame.columns}:
-            table.frame[name] = table.frame[name].map(unescape).astype(object)
+            table.frame[name] = pd.Series([*map(unescape, table.frame[name].tolist())], table.frame.index, object)
 
     def cells(option: str, strip: bool = True) -> list[str | None] | None:
         if option not in options:
@@ -107,6 +107,8 @@ def list_rows(
         if labeled and modality == "text":
             _refuse_numbers(path, options["input"], inputs)
     ids = [cell.strip() for cell in column("id")] if "id" in options else None
+    if ids and not rules.format_1:
+        ids = plain_ids(ids)
     if ids and not all(ids):
         raise UsageError(
             f"{path}: the id column {options['id']!r} is blank in row(s) "

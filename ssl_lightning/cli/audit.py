@@ -1,5 +1,6 @@
 """The audit: a uniform sample of the pool, which the user labels."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -71,7 +72,7 @@ class Audit:
         self._draw.sizes = [*(other for other in self._draw.sizes if other != size), size]
         write_json(self._record_path, self._record | {"draw": asdict(self._draw)})
 
-    def read(self, path: str | Path, classes: list[str]) -> tuple[np.ndarray, list[str]]:
+    def read(self, path: str | Path, classes: list[str], missing: Iterable[str] = ()) -> tuple[np.ndarray, list[str]]:
         """The audited positions in the pool and the user's labels, in the order of the file."""
         entries = read_sheet(path, self.listing)
         code, sizes, sample = self._draw_of(entries)
@@ -97,7 +98,7 @@ class Audit:
                 _refuse_another_rows_content(path, entry, place, finder)
             cells[place] = entry.label
 
-        labels = _labels(path, cells, classes)
+        labels = _labels(path, cells, classes, {label_key(mark) for mark in missing})
         size = min(size for size in sizes if size > max(labels, default=0))
         if blank := [drawn.ids[place] for place in range(size) if place not in labels]:
             marks = sorted({repr(cell) for place, cell in cells.items() if place not in labels and cell.strip()})
@@ -131,14 +132,14 @@ def _refuse_another_rows_content(path: str | Path, entry: Entry, place: int, fin
         )
 
 
-def _labels(path: str | Path, cells: dict[int, str], classes: list[str]) -> dict[int, str]:
+def _labels(path: str | Path, cells: dict[int, str], classes: list[str], missing: set[str]) -> dict[int, str]:
     """The filled cells, with each class spelled as in the run. A mark such as ``?`` fills nothing."""
     names = {label_key(name): name for name in classes}
     spelled = {name.strip(): name for name in classes}  # format 1 may have both 1 and 1.0
     meanings: dict[str, str] = {}
     slips = []
     for cell in sorted({*cells.values()}):
-        label = read_label(cell, path)
+        label = read_label(cell, path, missing)
         if name := spelled.get(cell.strip()) or names.get(label_key(label or "")):
             meanings[cell] = name
         elif label is not None and not is_mark(label):

@@ -87,7 +87,7 @@ def label(
     if audit is None:
         _offer_audit(folder, sheet, audit_size, max_error, confidence)
     else:
-        audited, given = sheet.read(audit, classes)
+        audited, given = sheet.read(audit, classes, getattr(data, "missing", None) or ())
         class_ids = {name: index for index, name in enumerate(classes)}
         true = np.array([class_ids.get(name, NO_LABEL) for name in given])
         if not trust_audit and (fault := gross_disagreement(true, predicted[audited], _least_accuracy(folder))):

@@ -32,6 +32,11 @@ def test_features_are_read_in_every_argument(inputs):
     assert data.targets.tolist() == [*Y, -1, -1, -1, -1, *Y, *Y]
 
 
+def test_a_row_that_is_a_list_of_channels_is_no_pair_of_input_and_target():
+    rows = [[row, -row] for row in X]
+    np.testing.assert_array_equal(ready(rows, Y, unlabeled=rows).listing.inputs, np.array(rows * 2))
+
+
 def test_frames_are_matched_by_column_name():
     np.testing.assert_array_equal(ready(FRAME, Y, unlabeled=FRAME[[*"cab"]]).listing.inputs[4:], X)
 
@@ -91,6 +96,7 @@ def test_a_mark_among_names_needs_to_be_named():
         (dict(inputs=["a", np.nan, "c", "d"]), "Row 1 is"),
         (dict(inputs=["a.png", "b.png", "c.png", "d.png"]), "file paths"),
         (dict(inputs=[Path("a.png")] * 4), "file paths"),
+        (dict(inputs=[("premise", "hypothesis")] * 4), "Row 0 of inputs"),
         (dict(inputs=X[:, 0]), "reshape"),
         (dict(unlabeled="photos"), "SourceDataModule"),
         (dict(unlabeled=[{"text": "a", "label": 0}]), "dicts of text, label"),

@@ -5,8 +5,9 @@ import pytest
 from kit import class_folders, command
 from small_tables import listing_of, write_table
 
-from ssl_lightning import UsageError
+from ssl_lightning import SSLModule, UsageError, label, predict
 from ssl_lightning.cli.parsing import build
+from ssl_lightning.datamodules import SourceDataModule
 
 
 def test_a_pool_inside_the_source_is_no_class_and_a_source_inside_the_pool_is_no_pool():
@@ -58,3 +59,29 @@ def test_every_table_of_labels_is_kept():
         "fit", [f"--data.source={source}", "--data.id=", "--data.labels", "a.csv", "--data.labels=[b.csv,c.csv]"]
     )
     assert data.datamodule.read().labels == [*"xyxxx"]
+
+
+def test_a_run_of_the_first_release_keeps_its_classes_and_ids(encoders, monkeypatch):
+    write_table("data/train.csv", ["1.0", "2.0", "NA", *[""] * 4], id=range(1, 8))
+    write_table("data/test.csv", ["1", "?"], id=[8, 9])
+    write_table("data/dev.csv", ["3"])
+    Path("more.csv").write_text("id,label\n3,a|b\n")
+    line = f"fit --data.source=data --data.labels=more.csv --model.encoder={encoders['bert']} --trainer.max_steps=2"
+    with monkeypatch.context() as earlier:
+        earlier.setattr(SourceDataModule, "reading", 1)
+        command(f"{line} --out=run")
+    with pytest.raises(UsageError, match="missing"):
+        command(f"{line} --out=new")
+    command(f"{line} --out=run")
+    assert [*label("run")["id"]] == ["4", "5", "6"]
+    assert [*predict("run", "data/test.csv")["id"]] == ["0", "1"]
+    assert SSLModule.load_from_checkpoint("run/last.ckpt").spec.classes == ["1", "1.0", "2.0", "?", "NA", "a|b"]
+
+
+def test_predictions_take_a_tables_ids_and_never_replace_it(encoders):
+    write_table("rows.csv", ["a", "b", ""], id=[7, 8, 9])
+    command(f"fit --data.source=rows.csv --model.encoder={encoders['bert']} --trainer.max_steps=2 --out=run")
+    assert [*predict("run", "rows.csv", "out.json")["id"]] == ["7", "8", "9"]
+    assert [*predict("run", write_table("twice.csv", "ab", id=[7, 7]))["id"]] == ["0", "1"]
+    with pytest.raises(UsageError, match="also an input"):
+        predict("run", "out.json", "out.json")

@@ -60,6 +60,10 @@ def test_some_cells_are_never_a_class(cell):
     assert labels_of(["a", "b", cell], missing=[]) == ["a", "b", None]
 
 
+def test_a_full_stop_spacing_or_an_invisible_character_makes_no_new_class():
+    assert labels_of(["a bug", "a bug", "a bug.", "a  bug", "\u200ba bug", "1E+00"]) == ["a bug"] * 5 + ["1"]
+
+
 def test_lists_of_one_label_and_our_own_apostrophes_are_read():
     cells = ['["bug"]', "['bug']", "[3]", "[spam]", "'-a", "-a", '["caf\\u00e9"]']
     assert labels_of(cells) == ["bug", "bug", "3", "[spam]", "-a", "-a", "caf\xe9"]
@@ -102,6 +106,8 @@ def test_classes_that_only_resemble_those_are_kept(cells):
     ("cells", "values"),
     [
         (["3,5", "-1", "1.234,5", "1,234", ""], [3.5, -1, 1234.5, 1.234, None]),
+        (["1,234.5", "1,234", "2.5"], [1234.5, 1234, 2.5]),
+        (["1\xa0234,5", "\uff13"], [1234.5, 3]),
         (["1.234", "NA", "-1", "?", "#DIV/0!"], [1.234, None, -1, None, None]),
     ],
 )

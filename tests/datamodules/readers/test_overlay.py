@@ -32,6 +32,14 @@ def test_an_id_column_is_used_unless_it_cannot_name_the_rows():
     assert listing_of(source, unlabeled=sheet("text\nmore\n", "pool.csv")).ids == [*"123450"]
     listing = listing_of(write_table("rows.csv", SOURCE, id=[1, 1, 2, 3, 4]))
     assert listing.ids == [*"01234"] and "'id' repeats values" in listing.notes[0]
+    with pytest.raises(UsageError, match="may be row numbers"):
+        listing_of("rows.csv", labels=labels)
+
+
+@pytest.mark.parametrize("column", [None, "id"])
+def test_ids_that_pandas_wrote_as_floats_are_whole_numbers(column):
+    assert listing_of(write_table("rows.csv", "ab", id=[106.0, 107.0]), id=column).ids == ["106", "107"]
+    assert listing_of(write_table("rows.csv", "ab", id=[3.0, 3.1]), id=column).ids == ["3.0", "3.1"]
 
 
 def test_labels_follow_their_texts_when_rows_were_inserted_or_deleted():
