@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,14 @@ class Draw:
         return f"a{self.seed[:8]}"  # the letter keeps it from being read as a number
 
 
+class Filled(NamedTuple):
+    """The labeled rows of an audit, in the order of its file."""
+
+    positions: np.ndarray  # in the pool
+    labels: list[str]
+    in_sample: np.ndarray  # false for rows past the end of an audit that was made smaller: they certify nothing
+
+
 class Audit:
     """The sample is the start of one shuffle of the pool.
 
@@ -72,8 +81,7 @@ class Audit:
         self._draw.sizes = [*(other for other in self._draw.sizes if other != size), size]
         write_json(self._record_path, self._record | {"draw": asdict(self._draw)})
 
-    def read(self, path: str | Path, classes: list[str], missing: Iterable[str] = ()) -> tuple[np.ndarray, list[str]]:
-        """The audited positions in the pool and the user's labels, in the order of the file."""
+    def read(self, path: str | Path, classes: list[str], missing: Iterable[str] = ()) -> Filled:
         entries = read_sheet(path, self.listing)
         code, sizes, sample = self._draw_of(entries)
         foreign = (
@@ -100,6 +108,8 @@ class Audit:
 
         labels = _labels(path, cells, classes, {label_key(mark) for mark in missing})
         size = min(size for size in sizes if size > max(labels, default=0))
+        if any(place not in labels for place in range(size)):  # the user may have asked for a smaller audit since
+            size = min(size, sizes[-1])
         if blank := [drawn.ids[place] for place in range(size) if place not in labels]:
             marks = sorted({repr(cell) for place, cell in cells.items() if place not in labels and cell.strip()})
             faults = " or ".join(["blank", "missing", *marks[:5]])
@@ -108,7 +118,7 @@ class Audit:
                 f"({name_some(blank)}). Leaving out hard rows would void the guarantee, so label them all; "
                 "write 'other' where no class fits."
             )
-        return sample[[*labels]], [*labels.values()]
+        return Filled(sample[[*labels]], [*labels.values()], np.array([*labels]) < size)
 
     def _draw_of(self, entries: list[Entry]) -> tuple[str, list[int], np.ndarray]:
         """The code, the sizes and the longest sample of the draw that a filled sheet belongs to."""

@@ -87,7 +87,7 @@ def label(
     if audit is None:
         _offer_audit(folder, sheet, audit_size, max_error, confidence)
     else:
-        audited, given = sheet.read(audit, classes, getattr(data, "missing", None) or ())
+        audited, given, in_sample = sheet.read(audit, classes, getattr(data, "missing", None) or ())
         class_ids = {name: index for index, name in enumerate(classes)}
         true = np.array([class_ids.get(name, NO_LABEL) for name in given])
         if not trust_audit and (fault := gross_disagreement(true, predicted[audited], _least_accuracy(folder))):
@@ -95,7 +95,11 @@ def label(
                 f"{audit}: {fault}. Check that each label stands beside its row. If they all do, add --trust_audit."
             )
         ranks, wrong = np.argsort(np.argsort(-scores, kind="stable")), true != predicted[audited]
-        accepted = ranks < certified_count(len(pool), ranks[audited], wrong, max_error, confidence)
+        accepted = ranks < certified_count(
+            len(pool), ranks[audited[in_sample]], wrong[in_sample], max_error, confidence
+        )
+        if not in_sample.all():
+            print(f"The audit was cut to {in_sample.sum():,} rows. Your other labels are kept, but certify nothing.")
         print(_class_counts(classes, predicted, accepted, audited, wrong).to_string())
         if unknown := sorted({name for name, index in zip(given, true, strict=True) if index == NO_LABEL}):
             print(f"These audit labels are no class of the run, and count as errors: {name_some(unknown)}.")

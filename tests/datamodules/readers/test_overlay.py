@@ -30,7 +30,7 @@ def test_an_id_column_is_used_unless_it_cannot_name_the_rows():
     assert listing_of(source, labels=labels).labels[2:] == ["sport", None, None]
     assert listing_of(source, labels=labels, id="").labels[2:] == [None, "sport", None]
     assert listing_of(source, unlabeled=sheet("text\nmore\n", "pool.csv")).ids == [*"123450"]
-    listing = listing_of(write_table("rows.csv", SOURCE, id=[1, 1, 2, 3, 4]))
+    listing = listing_of(write_table("rows.csv", SOURCE, id=[1, 1, 3, 4, 5]))
     assert listing.ids == [*"01234"] and "'id' repeats values" in listing.notes[0]
     with pytest.raises(UsageError, match="may be row numbers"):
         listing_of("rows.csv", labels=labels)

@@ -152,6 +152,9 @@ def test_a_filled_audit_outlives_other_sizes_and_further_training(run):
     label(run, audit_size=50)
     assert label(run, 0.1, audit=first).equals(expected)
     assert label(run, 0.0001, audit=fill(run))["accepted"].sum() == 50
+    sheet = pd.read_csv(first, dtype=str)
+    sheet.assign(label=sheet["label"][:70]).to_csv("begun.csv", index=False)
+    assert label(run, 0.0001, audit="begun.csv")["accepted"].sum() == 70
 
     checkpoint = torch.load("run/best.ckpt")
     torch.save(checkpoint | {"global_step": 41}, "run/best.ckpt")
