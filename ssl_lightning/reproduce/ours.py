@@ -2,22 +2,68 @@
 
 from ssl_lightning.reproduce.row import Row
 
-SCREEN = ("--data.train_on_held_out=true", "--trainer.max_steps=6000")
-MUON = ("--model.optimizer=muon", "--model.lr=0.004", "--model.weight_decay=0.25", "--model.schedule=linear")
-WIDE = ("--model=FreeMatch", "--model.encoder=airbench-64", *MUON)
-LEVERS = {
-    "WRN-28-2, SGD": ("--model=FreeMatch",),
-    "WRN-28-2, Muon": ("--model=FreeMatch", *MUON),
-    "airbench-64": WIDE,
-    "airbench-64, averaged targets": (*WIDE, "--model.weak_pass=average"),
-    "airbench-64, FreeMix": (*WIDE, "--model=FreeMix"),
-    "airbench-64, SoftMatch": (*WIDE, "--model=SoftMatch"),
-    "airbench-64, FixMatch": (*WIDE, "--model=FixMatch"),
-    "airbench-64, rate 0.008": (*WIDE, "--model.lr=0.008"),
-    "airbench-64, rate 0.002": (*WIDE, "--model.lr=0.002"),
-    "airbench-64, 2 operations": (*WIDE, "--data.views=ImageViews", "--data.views.operations=2"),
-    "airbench-64, unlabeled weight 3": (*WIDE, "--model.unlabeled_weight=3"),
-    "airbench-128": (*WIDE, "--model.encoder=airbench-128"),
-}
+SEMIREWARD = ("--trainer.callbacks+=SemiReward",)
+REUSING_PABLO = ("--trainer.callbacks+=PabLO", "--trainer.callbacks.reuse_labels=true")
 
-OUR_ROWS = [Row("cifar10", "screen", name, options, None, SCREEN, max_seeds=1) for name, options in LEVERS.items()]
+# Each lever is one change to SCREEN_BASE.
+MUON = ("--model.optimizer=muon", "--model.lr=0.004", "--model.weight_decay=0.25", "--model.schedule=linear")
+SCREEN_BASE = ("--model=FreeMatch", "--model.encoder=airbench-64", *MUON, "--model.weak_pass=average")
+LEVERS = {
+    "base": (),
+    "airbench-128": ("--model.encoder=airbench-128",),
+    "wrn-28-2": ("--model.encoder=wrn-28-2",),
+    "FreeMix": ("--model=FreeMix",),
+    "SoftMatch": ("--model=SoftMatch",),
+    "FixMatch": ("--model=FixMatch",),
+    "targets from the network": ("--model.weak_pass=eval",),
+    "SGD": ("--model.optimizer=sgd", "--model.lr=0.1", "--model.weight_decay=0.0005"),
+    "rate 0.008": ("--model.lr=0.008",),
+    "2 operations": ("--data.views=ImageViews", "--data.views.operations=2"),
+    "unlabeled weight 0.5": ("--model.unlabeled_weight=0.5",),
+}
+SCREENED = {
+    2250: ("base", "airbench-128", "FreeMix", "targets from the network", "SGD", "rate 0.008", "2 operations"),
+    250: ("base", "FreeMix", "SoftMatch", "FixMatch", "unlabeled weight 0.5"),
+}
+SCREEN_ROWS = [
+    Row(
+        "cifar10",
+        f"screen {labels}",
+        lever,
+        (*SCREEN_BASE, *LEVERS[lever]),
+        shared_options=(f"--data.train_on_held_out={labels > 250}", "--trainer.max_steps=6000"),
+        max_seeds=1,
+    )
+    for labels, levers in SCREENED.items()
+    for lever in levers
+]
+
+HELD_OUT = ("--data.train_on_held_out=false",)
+FAST_ROWS = [
+    Row("cifar10_fast", "2250", "FreeMatch", ()),
+    Row("cifar10_fast", "250", "FreeMatch", HELD_OUT),
+    Row("cifar10_fast", "2250", "FreeMatch + PabLO", (*HELD_OUT, *REUSING_PABLO)),
+    Row("cifar10_fast", "2250", "FreeMatch + SemiReward", SEMIREWARD),
+]
+
+# All read 1,000 labels.
+HALF_HELD_OUT = ("--data.num_labeled=500", "--data.num_cal=250", "--data.num_th=250")
+TENTH_HELD_OUT = ("--data.num_labeled=900", "--data.num_cal=0", "--data.num_th=100")
+FULL_FLOOR = "--trainer.callbacks.min_coverage=1"
+QUICK = {
+    "FixMatch": (),
+    "FixMatch + SemiReward": SEMIREWARD,
+    "FixMatch + PabLO": (*HALF_HELD_OUT, *REUSING_PABLO),
+    "FixMatch + PabLO, min_coverage 1": (*HALF_HELD_OUT, *REUSING_PABLO, FULL_FLOOR),
+    "FixMatch + PabLO, min_coverage 1, 100 th": (*TENTH_HELD_OUT, *REUSING_PABLO, FULL_FLOOR),
+    "FixMatch, averaged targets": ("--model.weak_pass=average",),
+    "FixMatch + SemiReward, the paper's form": (*SEMIREWARD, "--trainer.callbacks.paper=true"),
+}
+QUICK_ROWS = [Row("cifar10_quick", "", method, options) for method, options in QUICK.items()]
+
+OUR_ROWS = [
+    *SCREEN_ROWS,
+    *FAST_ROWS,
+    *QUICK_ROWS,
+    Row("rcf_mnist", "", "PseudoLabel + SemiReward, our defaults", SEMIREWARD),
+]
