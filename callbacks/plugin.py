@@ -36,7 +36,7 @@ class Plugin(Callback):
             self.attach(pl_module)
 
     def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
-        hardware.reseed(pl_module.device, pl_module.data.seed, 2)
+        hardware.reseed(pl_module.device, pl_module.seed, 2)
         self.state = self.build(pl_module)
         for name, saved in self._saved.items():
             self.state[name].load_state_dict(saved)

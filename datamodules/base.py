@@ -42,7 +42,7 @@ class SSLDataModule(LightningDataModule):
         labeled_batch: Labeled rows in a batch, over all ranks: 64, or 16 when fine-tuning; fewer for tiny data.
         unlabeled_batch: Unlabeled rows in a batch, over all ranks: 448, or 32 when fine-tuning.
         views: Makes the weak and strong views. By default, those that suit the input.
-        seed: Decides the splits, the batches and the first weights. By default ``seed_everything``'s, or 0.
+        seed: Decides the splits; the run's own seed decides the rest. By default ``seed_everything``'s, or 0.
         num_workers: Threads that read batches ahead, when the rows are on disk.
         skip_unreadable: Name the files that cannot be decoded and go on without them.
     """
@@ -76,6 +76,7 @@ class SSLDataModule(LightningDataModule):
             require(size is None or size > 0, name, size, "at least 1")
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0)) if seed is None else seed
         require(self.seed >= 0, "seed", seed, "at least 0")
+        self.batch_seed = self.seed  # a model puts its run's seed here
         self.num_workers, self.skip_unreadable = num_workers, skip_unreadable
         self._asked_batches, self._asked_views = (labeled_batch, unlabeled_batch), views
         self._bound_to: Encoder | None = None
@@ -292,7 +293,7 @@ class SSLDataModule(LightningDataModule):
         self._labeled_streams: dict[int, LabeledStream] = {}
         for start in set(first_batches.values()):
             rows = torch.cat([self.splits[name] for name, first in first_batches.items() if first <= start]).unique()
-            self._labeled_streams[start] = LabeledStream(rows, self.strata[rows.numpy()], self.seed)
+            self._labeled_streams[start] = LabeledStream(rows, self.strata[rows.numpy()], self.batch_seed)
 
     def fold_numbers(self, rows: Tensor, folds: int) -> Tensor:
         """A fold for each of these labeled rows. Classes are spread evenly, and no unit is cut."""
@@ -316,7 +317,7 @@ class SSLDataModule(LightningDataModule):
 
     def draw_only(self, positions: Tensor) -> None:
         """Let batches draw from these pool positions alone."""
-        self._drawn, self._pool_stream = positions, RowStream(len(positions), self.seed, 1)
+        self._drawn, self._pool_stream = positions, RowStream(len(positions), self.batch_seed, 1)
 
     def rows_to_label(self) -> np.ndarray:
         """The rows that ``ssl-lightning label`` labels."""

@@ -114,6 +114,7 @@ class TrainingData(Protocol):
     """What the module and its plug-ins use of a DataModule."""
 
     seed: int
+    batch_seed: int
     spec: DataSpec
     views: Views
     splits: dict[str, Tensor]

@@ -1,7 +1,11 @@
 """Spending fewer kernel launches on a GPU, where a small network's step would wait for Python."""
 
 import importlib.util
+import os
+import shutil
+import sysconfig
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,6 +17,14 @@ def can_compile(device: torch.device) -> bool:
     """Whether this is a GPU that Triton has kernels for."""
     has_triton = device.type == "cuda" and importlib.util.find_spec("triton") is not None
     return has_triton and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def missing_tool(device: torch.device) -> str | None:
+    """What ``torch.compile`` needs here and lacks. Even for a GPU, Triton builds a Python extension."""
+    variable, usual = ("CXX", ["g++", "clang++"]) if device.type == "cpu" else ("CC", ["gcc", "clang"])
+    if not any(map(shutil.which, [os.environ[variable]] if variable in os.environ else [*usual, "cl"])):
+        return f"a compiler such as {usual[0]}"
+    return None if Path(sysconfig.get_config_var("INCLUDEPY"), "Python.h").exists() else "Python's header files"
 
 
 def compiled(function: Pass, graphs: bool = True) -> Pass:

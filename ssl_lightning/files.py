@@ -21,6 +21,10 @@ def cache_folder(name: str, required: bool = True) -> Path:
     return root / name
 
 
+def is_url(path: object) -> bool:
+    return isinstance(path, str) and "://" in path
+
+
 def file_digest(path: str | Path) -> bytes:
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()[:16]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_SEED_AT_IMPORT = torch.initial_seed()
 
 
 def best_device() -> torch.device:
@@ -35,6 +36,26 @@ def reuse_freed_memory() -> None:
         for size in (2**25, 2**28):  # older versions refuse the larger one
             libc.mallopt(_M_MMAP_THRESHOLD, size)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def callers_seed(otherwise: int) -> int:
+    """The seed that ``seed_everything`` or ``torch.manual_seed`` last set. Unseeded, torch has 64 random bits."""
+    seed = torch.initial_seed()
+    return seed if seed < 2**32 or seed != _SEED_AT_IMPORT else otherwise
+
+
+class GeneratorStates:
+    """A copy of the generators that :func:`reseed` changes."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._on_cpu = torch.get_rng_state()
+        self._on_device = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
+
+    def restore(self) -> None:
+        torch.set_rng_state(self._on_cpu)
+        if self._on_device is not None:
+            torch.get_device_module(self._device).set_rng_state(self._on_device, self._device)
 
 
 def reseed(device: torch.device, *keys: int) -> None:

@@ -1,24 +1,22 @@
 """The half of :class:`SSLModule` that does not train: building, scoring rows, saving and loading."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.cli import instantiate_class
 from torch import Tensor, nn
 
 from ssl_lightning import checkpoint as checkpoints
-from ssl_lightning import distributed, hardware
+from ssl_lightning import distributed, hardware, rebuilding
 from ssl_lightning.batch import DataSpec, EvalBatch, Outputs, Preprocessing, SplitRecord, TrainedOn, TrainingData
 from ssl_lightning.compilation import Pass
 from ssl_lightning.encoders import Encoder, FeatureNormaliser, count_features, load_encoder
 from ssl_lightning.errors import UsageError
 from ssl_lightning.modality import Modality
-from ssl_lightning.network import Network, WeightAverage
+from ssl_lightning.network import Network, WeightAverage, layers_in_eval, train_all_but
 from ssl_lightning.tasks import Task, task_of
 
 TRAINER_DTYPES = {"16-mixed": torch.float16, "bf16-mixed": torch.bfloat16}
@@ -46,7 +44,10 @@ class Model(LightningModule):
     ) -> None:
         super().__init__()
         self.freeze_encoder, self.image_size, self.mixed_precision = freeze, image_size, mixed_precision
-        self._momentum = momentum
+        self._asked_freeze = freeze
+        self._momentum = checkpoints.plain(momentum)
+        self.seed = 0  # of the first weights, the batches and the views; the data has its own for the splits
+        self.has_learned = False  # by training, or from loaded weights
         self.reuses_held_out = False  # a plug-in sets this if it has the model learn from cal and th
         self.split_record: SplitRecord | None = None
         self.has_default_steps = False
@@ -88,7 +89,9 @@ class Model(LightningModule):
     def load_backbone(self, data: TrainingData, device: torch.device, precision: str = "32-true") -> None:
         if "loaded" not in self._encoder:
             source = self._encoder["source"]
-            hardware.reseed(torch.device("cpu"), data.seed)
+            if isinstance(source, nn.Module) and not isinstance(source, Encoder):
+                self._encoder.setdefault("left_in_eval", layers_in_eval(source))
+            hardware.reseed(torch.device("cpu"), self.seed)
             encoder = load_encoder(data.default_encoder() if source is None else source, data.modality, self.image_size)
             encoder.preprocessing = data.adapt(encoder.preprocessing)
             self._encoder["loaded"] = encoder
@@ -116,11 +119,12 @@ class Model(LightningModule):
 
     def build_from(self, data: TrainingData, steps: int) -> None:
         self.split_record = data.split_record()
-        hardware.reseed(torch.device("cpu"), data.seed, 1)
+        hardware.reseed(torch.device("cpu"), self.seed, 1)
         if not self.freeze_encoder:
             if self.backbone.sample_rows:
                 self.backbone.start_from(_sample_inputs(data, data.splits["labeled"], self.backbone.sample_rows))
             self._build(data.spec, steps, count_features(self.backbone, data.inputs(data.splits["labeled"][:2]).cpu()))
+            train_all_but(self.backbone, self._encoder.get("left_in_eval", ()))
             return
         self._build(data.spec, steps, data.spec.row_shape[0])
         self._start_on_features(data)
@@ -144,6 +148,25 @@ class Model(LightningModule):
                 sums.index_add_(0, data.targets[chunk], normaliser(data.inputs(chunk).cpu()))
             head.weight.copy_(nn.functional.normalize(sums))
             head.bias.zero_()
+
+    def _keep_first_weights(self) -> None:
+        """Let :meth:`_unbuild` undo what a trial run does to the user's own encoder."""
+        if isinstance(source := self._encoder["source"], nn.Module):
+            self._encoder["first_weights"] = copy.deepcopy(source.state_dict())
+
+    def _unbuild(self) -> None:
+        """Forget all that was chosen for earlier data, an earlier seed and an earlier number of steps."""
+        del self.network, self.average, self._encoder["loaded"]
+        self.freeze_encoder = self._asked_freeze
+        self.reuses_held_out = False
+        if "first_weights" in self._encoder:
+            self._encoder["source"].load_state_dict(self._encoder.pop("first_weights"))
+
+    def _rebuild_for(self, steps: int) -> None:
+        """Keep what was learned, under the momentum of a run of another length."""
+        state = copy.deepcopy(self.state_dict())
+        self._build(self.spec, steps, self.num_features)
+        self.load_state_dict(state)
 
     def _build(self, spec: DataSpec, steps: int, num_features: int) -> None:
         """``num_features`` is ignored for a frozen encoder, whose features are the stored rows."""
@@ -176,10 +199,11 @@ class Model(LightningModule):
         encode = encode or (self._chunk_passes.get(network) if self.training else None)
         was_training = network.training
         if was_training:
+            resting = layers_in_eval(network)
             network.eval()
         parts = [network(chunk, encode) for chunk in inputs.split(self.chunk_size(inputs.device))]
         if was_training:
-            network.train()
+            train_all_but(network, resting)
         return parts[0] if len(parts) == 1 else Outputs(*map(torch.cat, zip(*parts, strict=True)))
 
     @torch.no_grad()
@@ -225,7 +249,8 @@ class Model(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[checkpoints.KEY] = {
             "format": checkpoints.FORMAT,
-            "method": _class_path(type(self)),
+            "method": rebuilding.class_path(type(self)),
+            "seed": self.seed,
             "data": asdict(self.spec),
             "split": self.split_record and self.split_record._asdict(),
             "reuses_held_out": self.reuses_held_out,
@@ -235,17 +260,22 @@ class Model(LightningModule):
             "preprocessing": asdict(self.backbone.preprocessing),
             "frozen_weights": self.backbone.state_dict() if self.freeze_encoder else None,
         }
+        if "hyper_parameters" in checkpoint:
+            checkpoint["hyper_parameters"] = dict(checkpoint["hyper_parameters"])
+        checkpoint.update(checkpoints.plain(checkpoint))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_format(checkpoint)
         saved = checkpoint[checkpoints.KEY]
         spec = DataSpec(**saved["data"])
         self.reuses_held_out = saved.get("reuses_held_out", False)  # older runs never did
+        self.seed = saved.get("seed", spec.seed)  # older runs had one seed
         self.split_record = SplitRecord(**saved["split"]) if saved.get("split") else None
         if not self.is_built:
             self._restore_backbone(saved, spec.modality)
             self._build(spec, saved["steps"], saved["num_features"])
         elif self._trainer:
+            self.data.batch_seed = self.seed
             self._follow_saved_split(spec, saved["steps"])
 
     def _follow_saved_split(self, spec: DataSpec, steps: int) -> None:
@@ -270,32 +300,59 @@ class Model(LightningModule):
         source = saved["encoder"].get("name", self._encoder["source"])
         if source is None:
             raise UsageError("This model has your own nn.Module as its encoder. Pass a new one as encoder=... .")
+        if saved["frozen_weights"] == checkpoints.IN_BEST:
+            raise UsageError("A finished run keeps its frozen encoder in best.ckpt. Use that, or put it beside this.")
         self._encoder["loaded"] = load_encoder(source, modality, self.image_size, saved["encoder"])
         self.backbone.preprocessing = Preprocessing(**saved["preprocessing"])
         self.freeze_encoder = saved["frozen_weights"] is not None
         if self.freeze_encoder:
             self.backbone.load_state_dict(saved["frozen_weights"])
 
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        if checkpoints.KEY in state_dict:  # from the workers of ddp_spawn, where the model was built
+            state_dict = copy.copy(state_dict)
+            record = {checkpoints.KEY: state_dict.pop(checkpoints.KEY)}  # type: ignore[attr-defined]
+            if self.is_built:
+                self._unbuild()
+            Model.on_load_checkpoint(self, record)
+        self.has_learned = self.is_built
+        return super().load_state_dict(state_dict, strict, assign)
+
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: str | Path, map_location: torch.device | str = "cpu", **overrides: Any
+        cls,
+        checkpoint_path: checkpoints.Source,
+        map_location: Any = None,
+        hparams_file: None = None,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **overrides: Any,
     ) -> Self:
-        """Rebuild the saved method, whichever class this is called on. Nothing is downloaded."""
-        checkpoint = checkpoints.read_checkpoint(checkpoint_path)
-        path = checkpoint[checkpoints.KEY]["method"]
-        settings = checkpoint["hyper_parameters"] | overrides
+        """Rebuild the saved method, whichever class this is called on. No encoder is downloaded.
+
+        Args:
+            checkpoint_path: A path, a URL or an open file.
+            map_location: The model's device; by default the CPU.
+            hparams_file: Not supported: give other settings as ``overrides``.
+            strict: False allows weights that the model lacks, or that the checkpoint does.
+            weights_only: False lets the file run code, as any pickle can.
+        """
+        if hparams_file is not None:
+            raise UsageError("The checkpoint holds the settings. To change one, pass it by name: lr=0.01.")
+        device = torch.device(map_location if isinstance(map_location, str | int | torch.device) else "cpu")
+        checkpoint = checkpoints.read_checkpoint(checkpoint_path, weights_only is not False)
+        with torch.random.fork_rng(devices=[]):
+            model = rebuilding.new_method(checkpoint, checkpoint_path, cls, Model, overrides)
+            model.on_load_checkpoint(checkpoint)
         try:
-            method = cls if path == _class_path(cls) else _subclass(path, Model)
-            if isinstance(settings.get("encoder"), dict):
-                _subclass(settings["encoder"]["class_path"], nn.Module)
-                settings["encoder"] = instantiate_class((), settings["encoder"])
-        except (ImportError, AttributeError, ValueError) as error:
-            raise UsageError(f"{checkpoint_path} needs your own code ({error}). Put it on PYTHONPATH.") from error
-        model = method(**settings)
-        model.on_load_checkpoint(checkpoint)
-        model.load_state_dict(checkpoint["state_dict"])
-        model.choose_dtype(torch.device(map_location))
-        return model.to(map_location)
+            model.load_state_dict(checkpoint["state_dict"], model.strict_loading if strict is None else strict)
+        except RuntimeError as error:
+            raise UsageError(
+                f"The weights in {checkpoint_path} do not fit the model: {' '.join(str(error).split())[:400]} "
+                "Use the code and the encoder that it was trained with, or pass strict=False."
+            ) from error
+        model.choose_dtype(device)
+        return model.to(device)
 
 
 def _refuse_other_classes(spec: DataSpec, data: TrainingData) -> None:
@@ -310,14 +367,3 @@ def _sample_inputs(data: TrainingData, labeled: Tensor, count: int) -> Tensor:
     """The inputs of at most ``count`` random rows of those that training reads, on the CPU."""
     rows = torch.cat([labeled, data.splits["unlabeled"]]).unique()
     return data.inputs(rows[torch.randperm(len(rows))[:count]]).cpu()
-
-
-def _class_path(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
-
-
-def _subclass(path: str, base: type) -> Any:
-    found = resolve_name(path)
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise ValueError(f"{path} is not a {base.__name__}")
-    return found

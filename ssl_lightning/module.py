@@ -1,17 +1,21 @@
 """The training step that every method shares."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Protocol
 
 import torch
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ssl_lightning import capture, distributed, hardware, optimization
+from ssl_lightning import capture, checkpoint, distributed, hardware, optimization, stepwise
 from ssl_lightning.batch import Batch, PseudoLabels
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.model import Model
+from ssl_lightning.network import layers_in_eval, train_all_but
 from ssl_lightning.passes import Passes
 from ssl_lightning.selection.bayesian import BayesianHead
 from ssl_lightning.selection.margin import margin_penalty
@@ -99,6 +103,7 @@ class SSLModule(Model):
     ) -> None:
         super().__init__(encoder, freeze, image_size, momentum, mixed_precision)
         self.save_hyperparameters(ignore=["encoder"] if isinstance(encoder, nn.Module) else [])
+        self.hparams.update(checkpoint.plain(dict(self.hparams)))
         require(lr is None or lr > 0, "lr", lr, "above 0")
         require(momentum is None or 0 <= momentum < 1, "momentum", momentum, "at least 0 and below 1")
         require(warmup is None or 0 <= warmup < 1, "warmup", warmup, "a share of the steps, below 1")
@@ -161,7 +166,7 @@ class SSLModule(Model):
         return self._captured.ramp if self._captured else _ramp(self.progress)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        hardware.reseed(self.device, self.data.seed, batch.number, self.global_rank)
+        hardware.reseed(self.device, self.seed, batch.number, self.global_rank)
         with torch.autocast(self.device.type, enabled=False):  # only the encoder runs in 16 bits
             if self._captured:
                 result = self._captured(batch, _ramp(self.progress), self.average.weight_at(self.global_step))
@@ -233,28 +238,62 @@ class SSLModule(Model):
             logged[f"pseudo_label_{self.task.monitor}"] = logged.pop("sum") / (logged.pop("judged") or torch.nan)
         self.log_dict(logged | {"lr": self.trainer.optimizers[0].param_groups[-1]["lr"]}, batch_size=1)
 
+    @Model.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: Trainer | None) -> None:
+        """Lightning's earliest call: the Trainer's options are still the user's, and no plug-in has attached."""
+        Model.trainer.fset(self, trainer)  # type: ignore[attr-defined]
+        if trainer is None or trainer.state.fn != "fit":
+            return
+        stepwise.leave_out_epochs(trainer)
+        own_need = vars(self).setdefault("_needs_held_out_itself", self.needs_held_out)
+        if self.is_built and not self.has_learned:  # by validate, or by fast_dev_run
+            self._unbuild()
+            self.needs_held_out, self.proposer, self.refiners = own_need, None, {}
+
+    def configure_callbacks(self) -> list[Callback]:
+        is_there = any(isinstance(callback, stepwise.Stepwise) for callback in self.trainer.callbacks)
+        return [] if is_there else [stepwise.Stepwise()]
+
     def setup(self, stage: str) -> None:
-        data, device = self.data, self.trainer.strategy.root_device
+        trainer, data, device = self.trainer, self.data, self.trainer.strategy.root_device
         self._check_settings()
         if device.type == "cpu":
             hardware.reuse_freed_memory()
-        self.load_backbone(data, device, self.trainer.precision)
+        if stage == "fit" or not self.is_built:
+            self.seed = data.batch_seed = trainer.strategy.broadcast(hardware.callers_seed(data.seed))
+        if stepwise.asks_for_float32(trainer):
+            self.mixed_precision = self.hparams["mixed_precision"] = False
+        self.load_backbone(data, device, trainer.precision)
         self.bind(data, device, self.needs_held_out)
         kind = "features" if self.freeze_encoder else self.backbone.kind
-        if stage == "fit" and self.trainer.max_steps < 0:
-            if self.trainer.max_epochs not in (None, -1, 1000):  # Lightning fills in 1000
-                raise UsageError("Semi-supervised training has no epochs. Set max_steps instead of max_epochs.")
-            self.trainer.fit_loop.epoch_loop.max_steps = optimization.default_steps(kind, data.spec)
-            self.has_default_steps = True
-        if stage == "fit" and not len(data.splits["val"]):
-            self.trainer.limit_val_batches = 0
+        if stage == "fit":
+            self._plan_steps(kind)
         if not self.is_built:
-            self.build_from(data, max(1, self.trainer.max_steps))
+            self.build_from(data, max(1, trainer.max_steps))
         elif stage == "fit":
-            self.steps = self.trainer.max_steps
+            self._go_on_learning()
+        if trainer.fast_dev_run and not self.has_learned:
+            self._keep_first_weights()
         defaults = optimization.default_settings(kind, self.task.num_outputs)
         chosen = {name: value for name in vars(defaults) if (value := self.hparams.get(name)) is not None}
         self.optimization = replace(defaults, **chosen)
+
+    def _plan_steps(self, kind: str) -> None:
+        trainer = self.trainer
+        self.has_default_steps = trainer.max_steps < 0
+        if self.has_default_steps:
+            steps = max(optimization.default_steps(kind, self.data.spec), trainer.min_steps or 0)
+            trainer.fit_loop.epoch_loop.max_steps = steps
+        stepwise.schedule_validation(trainer, has_val_rows=len(self.data.splits["val"]) > 0)
+
+    def _go_on_learning(self) -> None:
+        if self.data.spec.fingerprint != self.spec.fingerprint:
+            raise UsageError(
+                "This model has learned from other data (other rows, labels or splits), and keeps statistics of it. "
+                "Make a new model; to start from this one's encoder, pass encoder=model.backbone."
+            )
+        if self.steps != self.trainer.max_steps:
+            self._rebuild_for(self.trainer.max_steps)
 
     def _check_settings(self) -> None:
         name, task = type(self).__name__, "regression" if self.data.is_regression else "classification"
@@ -282,11 +321,25 @@ class SSLModule(Model):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_fit_start(self) -> None:
+        if self.image_size and self.trainer.ckpt_path is None:
+            self._check_image_size()
         if self.freeze_encoder:  # views of the normalised features are cheaper, and blind to an encoder's scale
             self.data.map_batches(lambda features: self.network.encoder(features.to(self.device)))
 
+    def _check_image_size(self) -> None:
+        if self.spec.modality != "image":
+            raise UsageError(f"image_size has no meaning for {self.spec.modality} data. Leave it out.")
+        sides = [self.backbone.preprocessing.crop] * 2 if self.freeze_encoder else self.spec.row_shape[1:]
+        if isinstance(self._encoder["source"], nn.Module) and sides != [self.image_size] * 2:
+            raise UsageError(
+                f"image_size is {self.image_size}, but your own encoder gets these images at {sides[0]} by {sides[1]} "
+                "pixels. Leave image_size out, and resize them in the encoder or beforehand."
+            )
+
     def on_train_start(self) -> None:
-        self.train()
+        self.has_learned = self.has_learned or not self.trainer.fast_dev_run  # type: ignore[attr-defined]
+        resting = layers_in_eval(self.network) if self.network.encoder.training else []
+        train_all_but(self, [*resting, *self._encoder.get("left_in_eval", ())])
         self.average.follow(self.network)
         wrapper = self.trainer.strategy.model
         if isinstance(wrapper, DistributedDataParallel) and self.device.type == "cpu" and distributed.world_size() > 2:
@@ -320,12 +373,15 @@ class SSLModule(Model):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self._skipped = optimization.skip_step_if_not_finite(optimizer)
+        if not optimization.skips_by_itself(optimizer) and self.trainer.scaler is None and self._skipped:
+            raise optimization.NotFinite
 
     def optimizer_step(self, epoch: int, batch_idx: int, optimizer: Any, optimizer_closure: Any = None) -> None:
         if self._captured:
             optimizer_closure()  # training_step takes the whole step
         else:
-            super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
+            with suppress(optimization.NotFinite):
+                super().optimizer_step(epoch, batch_idx, optimizer, optimizer_closure)
             self.average.update(self.average.weight_at(self.global_step), self._skipped)
         self.skipped_steps += self._skipped
         self.last_skipped_step.masked_fill_(self._skipped, self.global_step + 1)
@@ -339,6 +395,9 @@ class SSLModule(Model):
         self.proposer, self.refiners, self._chunk_passes = None, {}, {}
         self._captured = None
         vars(self).pop("_passes", None)  # compiled functions cannot be copied or pickled
+        if stage == "fit" and isinstance(self.trainer.strategy.launcher, _MultiProcessingLauncher):
+            # Of this worker only the state dict goes back, to a model that was never built.
+            self.register_state_dict_post_hook(lambda model, state, *_: Model.on_save_checkpoint(model, state))
 
 
 def _ramp(progress: float) -> float:

@@ -111,6 +111,15 @@ def skip_step_if_not_finite(optimizer: torch.optim.Optimizer) -> Tensor:
     """Make a fused optimiser skip this step if a gradient is not finite, with no read from the device."""
     gradients = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
     found = ~torch.stack(torch._foreach_norm(gradients)).sum().isfinite()
-    if optimizer.defaults.get("fused"):
+    if skips_by_itself(optimizer):
         optimizer.found_inf = found.float()  # type: ignore[attr-defined]
     return found
+
+
+def skips_by_itself(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether it heeds ``found_inf``, as torch's fused optimisers do."""
+    return getattr(optimizer, "_step_supports_amp_scaling", False)
+
+
+class NotFinite(Exception):
+    """Leaves the step of any other optimiser, before it has changed anything."""

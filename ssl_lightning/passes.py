@@ -1,5 +1,7 @@
 """How the views and the encoders are called while training lasts: eager, compiled, or not at all."""
 
+import logging
+
 from torch import Tensor, nn
 
 from ssl_lightning import compilation
@@ -9,6 +11,8 @@ from ssl_lightning.model import Model
 from ssl_lightning.network import Network
 
 STEPS_WORTH_COMPILING = 5_000
+
+log = logging.getLogger(__name__)
 
 
 class Passes:
@@ -31,6 +35,9 @@ class Passes:
         if compile_step is None:
             compile_step = images_on_gpu and model.steps >= STEPS_WORTH_COMPILING and compilation.can_compile(device)
         self.are_compiled = compile_step and not model.freeze_encoder
+        if self.are_compiled and (tool := compilation.missing_tool(device)):
+            log.warning("Compiling needs %s, so training goes on without it, more slowly.", tool)
+            self.are_compiled = False
         # Leaving rows out waits for a GPU, and each new number of rows would compile again.
         self.can_skip_rows = device.type == "cpu" and not (self.are_compiled or model.freeze_encoder)
 

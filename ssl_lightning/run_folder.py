@@ -8,14 +8,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 from ssl_lightning.errors import UsageError
-from ssl_lightning.files import write_text
+from ssl_lightning.files import is_url, write_text
+
+# What every version has written into the files that a repeated fit writes anew.
+REQUIRED_KEYS = {
+    "summary.json": {"method", "task", "steps", "test_rows", "cross_validated", "labels_used"},
+    "results.json": {"format", "classes", "test", "pool"},
+}
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
+        if is_url(path):
+            raise UsageError(f"A run folder needs locks and renames, so {path} cannot be one. Use a mounted disk.")
         self.path = Path(path).expanduser()
         self.config, self.splits = self.path / "config.yaml", self.path / "splits.csv"
         self.last, self.best = self.path / "last.ckpt", self.path / "best.ckpt"
@@ -37,6 +46,24 @@ class RunFolder:
     def checkpoint(self) -> Path:
         """The model to use: the best one, or the last of a run that has not validated yet."""
         return self.best if self.best.exists() else self.last
+
+    def read_config(self) -> dict[str, Any]:
+        """The settings as plain values; nothing that they name is imported."""
+        try:
+            config = yaml.safe_load(self.config.read_bytes())
+        except (yaml.YAMLError, OSError):
+            config = None
+        sections = ("trainer", "model", "data")
+        if not (isinstance(config, dict) and all(isinstance(config.get(name), dict) for name in sections)):
+            raise UsageError(f"{self.config} is damaged. Restore it from a copy; `predict` works without it.")
+        return config
+
+    def has_results(self, steps: int) -> bool:
+        """Whether summary.json and results.json are whole, and are those of this step."""
+        try:
+            return bool(read_json(self.results)) and read_json(self.summary)["steps"] == steps
+        except UsageError:
+            return False
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -62,8 +89,10 @@ class RunFolder:
                 self.path.rmdir()
 
 
-def checkpoint_of(run: str | Path) -> Path:
-    """``run`` is a run folder or a checkpoint file."""
+def checkpoint_of(run: str | Path) -> str | Path:
+    """``run`` is a run folder, a checkpoint file or a checkpoint's URL."""
+    if is_url(run):
+        return run
     return RunFolder(run).checkpoint() if Path(run).expanduser().is_dir() else Path(run).expanduser()
 
 
@@ -72,4 +101,16 @@ def write_json(path: Path, content: Any, indent: int | None = None) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
+    required = REQUIRED_KEYS.get(path.name)
+    cure = "Repeat the run's fit command to write it anew." if required else "Restore it from a copy, or delete it."
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. {cure}") from error
+    except ValueError as error:
+        raise UsageError(f"{path} is damaged ({error}). {cure}") from error
+    if not isinstance(content, dict | list) or (
+        required and not (isinstance(content, dict) and required <= {*content})
+    ):
+        raise UsageError(f"{path} is damaged: it lacks what was written. {cure}")
+    return content

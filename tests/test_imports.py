@@ -18,7 +18,7 @@ LAYERS = [
     {"capture"},
     {"passes", "step"},
     {"model"},
-    {"network", "optimization", "tasks"},
+    {"network", "optimization", "rebuilding", "tasks"},
     {"selection", "encoders", "augment"},
 ]
 

@@ -34,7 +34,7 @@ class NeighborMatch(SSLModule):
     def on_fit_start(self) -> None:
         super().on_fit_start()
         vars(self).pop("graph", None)
-        generator = torch.Generator().manual_seed(self.data.seed)
+        generator = torch.Generator().manual_seed(self.seed)
         labeled, self.positions = (
             torch.randperm(size, generator=generator)[:MAX_GRAPH_ROWS].sort().values
             for size in (self.spec.labeled_size, self.spec.pool_size)

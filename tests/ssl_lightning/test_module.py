@@ -1,4 +1,5 @@
 import copy
+import itertools
 import math
 
 import pytest
@@ -38,7 +39,7 @@ def test_only_the_views_and_rows_that_are_needed_are_computed():
     expected = {
         (ssl.FixMatch, 0.0, None): [(48, False), (6 + 48, True)],
         (ssl.FixMatch, 2.0, None): [(48, False), (6, True)],
-        (ssl.FixMatch, 0.0, PabLO): [(6, True)],
+        (ssl.FixMatch, 0.0, lambda: PabLO(every=100, reuse_labels=False)): [(6, True)],
         (ssl.PseudoLabel, 0.0, None): [(6 + 48, True)],
     }
     for (method, threshold, plugin), passes in expected.items():
@@ -243,3 +244,44 @@ def test_bf16_is_the_default_only_where_the_hardware_has_it(monkeypatch, native,
     net.register_forward_hook(lambda module, inputs, output: seen.add(output.dtype))
     fit(ssl.FixMatch(encoder=net, mixed_precision=allowed), Blobs(), 2, accelerator="cpu")
     assert seen == {expected}
+
+
+class OwnOptimiser(ssl.FixMatch):
+    def configure_optimizers(self):
+        return torch.optim.RMSprop(self.network.parameters(), weight_decay=0.1, momentum=0.5)
+
+
+@pytest.mark.parametrize(
+    ("method", "optimizer", "options"),
+    [
+        *((ssl.FixMatch, name, {"precision": "bf16-mixed", "gradient_clip_val": 1}) for name in ("adamw", "muon")),
+        (OwnOptimiser, None, {}),
+        (OwnOptimiser, None, {"gradient_clip_val": 1, "gradient_clip_algorithm": "value"}),
+    ],
+)
+def test_an_optimiser_that_is_not_fused_skips_a_non_finite_step_too(method, optimizer, options):
+    class Poison(Callback):
+        def on_after_backward(self, trainer, pl_module):
+            weights.append(nn.utils.parameters_to_vector(pl_module.network.parameters()).clone())
+            if trainer.global_step == 1:
+                pl_module.network.head.bias.grad[0] = math.nan
+
+    weights, model = [], method(encoder=Net(), optimizer=optimizer)
+    fit(model, Blobs(), 4, Poison(), **options)
+    assert [torch.equal(*pair) for pair in itertools.pairwise(weights)] == [False, True, False]
+    assert weights[-1].isfinite().all() and model.skipped_steps == 1
+
+
+def test_layers_that_the_user_left_in_eval_stay_so():
+    net = nn.Sequential(nn.BatchNorm1d(40).eval(), nn.Linear(40, 8), nn.BatchNorm1d(8))
+    fit(ssl.FixMatch(encoder=net), Blobs(), 4, PabLO(every=2), val_check_interval=2)
+    assert (net[0].num_batches_tracked, net[2].num_batches_tracked) == (0, 4)
+    assert not net[0].running_mean.any()
+
+
+@pytest.mark.parametrize("spectral_norm", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
+def test_the_average_carries_other_buffers_over(spectral_norm):
+    model = ssl.Supervised(encoder=nn.Sequential(spectral_norm(nn.Linear(40, 8))), momentum=0.0, lr=0.1)
+    fit(model, Blobs(), 10)
+    inputs = blobs(5)[0]
+    assert_close(model(inputs), model.network.eval()(inputs).logits)  # at momentum 0 they are one model
