@@ -3,12 +3,17 @@
 import argparse
 import gc
 import io
+import re
+import signal
 import sys
 from collections.abc import Callable, Sequence
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
+from typing import Any, NoReturn
 
+from ssl_lightning import trust
 from ssl_lightning.cli.lists import items_of
 from ssl_lightning.errors import UsageError
 
@@ -19,6 +24,7 @@ TRAINER_COMMANDS = {
     "test": "score a run on its test rows",
     "prepare": "fetch and cache what a fit with the same options needs",
 }
+TRUE, FALSE = ("true", "yes", "on"), ("false", "no", "off")
 EXAMPLES = """examples:
   ssl-lightning fit --data.source photos/ --out runs/photos
   ssl-lightning fit --data.source tickets.csv --data.input text --data.target topic
@@ -34,6 +40,36 @@ def recipe_names() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
+def _boolean(word: str) -> bool:
+    """The words that ``fit`` takes too."""
+    if word.lower() not in (*TRUE, *FALSE):
+        raise argparse.ArgumentTypeError(f"{word!r} is neither true nor false")
+    return word.lower() in TRUE
+
+
+class _Command(argparse.ArgumentParser):
+    """Suggests the nearest of its options for one that it lacks."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        known, others = super().parse_known_args(args, namespace)
+        if others and not self.epilog:  # a command with an epilog passes them on
+            self._refuse(others)
+        return known, others
+
+    def _refuse(self, words: list[str]) -> NoReturn:
+        options = re.findall(r"--[\w.]+", self.format_usage())
+        typed = [word.partition("=")[0] for word in words if word.startswith("--")]
+        guesses = [near for word in typed for near in get_close_matches(word, options, 1)]
+        hint = f". Did you mean {' and '.join(guesses)}?" if guesses else ""
+        self.error(f"unrecognized arguments: {' '.join(words)}{hint}")
+
+
+def _print_version() -> None:
+    from importlib.metadata import version  # slow, and of no use to the other commands
+
+    print(f"ssl-lightning {version('ssl-lightning')}")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "ssl-lightning",
@@ -41,7 +77,8 @@ def _parser() -> argparse.ArgumentParser:
         epilog=EXAMPLES + ", ".join(recipe_names()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser.add_argument("--version", action="store_true", default=argparse.SUPPRESS, help="show the version and exit")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
     for name, purpose in TRAINER_COMMANDS.items():
         commands.add_parser(name, help=purpose)
 
@@ -61,7 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--data.skip_unreadable",
         dest="skip_unreadable",
-        type=lambda word: word.lower() == "true",
+        type=_boolean,
         help="true: give unreadable files an empty prediction",
     )
 
@@ -101,6 +138,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _load(arguments: Sequence[str]) -> Callable[[], object]:
     """Import what one command line needs, and return the call that carries it out."""
+    if "--version" in arguments[:2]:
+        return _print_version
     if arguments and arguments[0] in TRAINER_COMMANDS:
         return partial(resolve_name("ssl_lightning.cli.training:run"), arguments[0], [*arguments[1:]])
     if arguments and arguments[0] == "reproduce":
@@ -113,20 +152,27 @@ def _load(arguments: Sequence[str]) -> Callable[[], object]:
 
 def run(arguments: Sequence[str]) -> None:
     """Carry out one command line. A fault of the user's raises :class:`UsageError`."""
-    _load(arguments)()
+    _carry_out(_load(arguments), arguments)
+
+
+def _carry_out(command: Callable[[], object], arguments: Sequence[str]) -> None:
+    with trust.no_code_from_runs(named=trust.modules_named_in(arguments)):
+        command()
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # class names may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.path.append(str(Path.cwd()))  # for class paths; last, so that it shadows no library
-    # The libraries' objects live to the end. Searching them for garbage would cost seconds, at import and at exit.
-    gc.disable()
-    command = _load(sys.argv[1:])
-    gc.freeze()
-    gc.enable()
     try:
-        command()
+        # The libraries' objects live to the end. Searching them for garbage would cost seconds, at import and at exit.
+        gc.disable()
+        command = _load(sys.argv[1:])
+        gc.freeze()
+        gc.enable()
+        sys.path.append(str(Path.cwd()))  # for class paths; last, so that it shadows no library
+        _carry_out(command, sys.argv[1:])
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

@@ -1,15 +1,23 @@
 """Recipes, and comparing a command's config with the one in its run folder."""
 
 from collections.abc import Iterator
+from inspect import signature
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from jsonargparse import Namespace
+from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from torch import nn
 
+from ssl_lightning import trust
+from ssl_lightning.batch import Views
 from ssl_lightning.cli import RECIPES, recipe_names
+from ssl_lightning.datamodules.base import SSLDataModule
+from ssl_lightning.datamodules.source import SourceDataModule
 from ssl_lightning.encoders.defaults import FROM_SCRATCH
 from ssl_lightning.errors import UsageError
+from ssl_lightning.module import SSLModule
+from ssl_lightning.run_folder import RunFolder
 
 # These change where and how visibly a run trains, but not what it learns.
 MAY_CHANGE = (
@@ -17,7 +25,12 @@ MAY_CHANGE = (
     *(f"trainer.{name}" for name in ("logger", "log_every_n_steps", "profiler", "default_root_dir")),
     *(f"trainer.enable_{name}" for name in ("progress_bar", "model_summary")),
     *("data.num_workers", "model.compile_step", "checkpoint_seconds", "out", "ckpt_path", "config", "recipe"),
+    # Refused for a new run. An older run that had them goes on without them.
+    *(f"trainer.{name}" for name in ("overfit_batches", "limit_train_batches", "limit_test_batches")),
+    *(f"trainer.{name}" for name in ("min_epochs", "check_val_every_n_epoch")),
 )
+PLACES = ("source", "unlabeled", "labels")  # of the data; a checkpoint knows its rows by their contents
+BASES = {"model": SSLModule, "data": SSLDataModule}
 
 
 def expand_recipe(arguments: list[str]) -> list[str]:
@@ -37,13 +50,48 @@ def expand_recipe(arguments: list[str]) -> list[str]:
 def default_method(config: Namespace) -> str:
     """The method for a command line that names none."""
     data = resolve_name(config.data.class_path)
-    if data.is_regression or config.data.get("init_args.task") == "regression":
+    if data.is_regression or config.data.get("init_args.task", _defaults(data).get("task")) == "regression":
         return "PseudoLabel"
-    frozen, encoder = config.model.init_args.freeze, config.model.init_args.encoder
+    frozen, encoder = config.model.get("init_args.freeze"), config.model.get("init_args.encoder")
     if frozen is None:
         is_pretrained = encoder is None or (isinstance(encoder, str) and not FROM_SCRATCH.fullmatch(encoder))
         frozen = data.freeze_by_default and is_pretrained
     return "NeighborMatch" if frozen else "FreeMatch"
+
+
+def _defaults(cls: type) -> dict[str, Any]:
+    """Of the constructor's arguments and its bases'."""
+    ours = [base for base in reversed(cls.__mro__) if issubclass(base, (*BASES.values(),))]
+    return {name: one.default for base in ours for name, one in signature(base.__init__).parameters.items()}
+
+
+def keep_inherited_defaults(config: Namespace, stated: Namespace, saved: dict[str, Any]) -> None:
+    """Runs of 0.1.0 got a base class's defaults in the place of their own class's. Their command goes on with those."""
+    for section, base in {"model": SSLModule, "data": SourceDataModule}.items():
+        if saved[section].get("class_path") != config[section].class_path:
+            continue
+        values = saved[section].get("init_args", {})
+        for name, default in _defaults(base).items():
+            key = f"{section}.init_args.{name}"
+            if key in config and key not in stated and name in values and values[name] == default:
+                config[key] = stated[key] = default
+
+
+def vetted(run: RunFolder, section: str) -> dict[str, Any]:
+    """The "model" or "data" settings of a run, once it is sure that building them runs none of the run's own code."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_subclass_arguments(BASES[section], section, fail_untyped=False)
+    saved = run.read_config()[section]
+    with trust.no_code_from_runs(run.path):
+        try:
+            settings = parser.parse_object({section: saved}, defaults=False)
+        except ArgumentError as error:
+            reason = " ".join(str(error).split())
+            raise UsageError(
+                f"Cannot rebuild the {section} of {run.path}: {reason}. Put your own code on PYTHONPATH."
+            ) from error
+        trust.check_classes(settings.as_dict(), (*BASES.values(), Views, nn.Module), run.config)
+    return saved
 
 
 def make_paths_absolute(config: Namespace) -> None:
@@ -55,7 +103,7 @@ def make_paths_absolute(config: Namespace) -> None:
         is_path = isinstance(value, str | Path) and value and Path(value).expanduser().exists()
         return str(Path(value).expanduser().resolve()) if is_path else value
 
-    for key in ("data.init_args.source", "data.init_args.unlabeled", "data.init_args.labels"):
+    for key in (f"data.init_args.{name}" for name in PLACES):
         if key in config:
             config[key] = absolute(config[key])
     encoder = config.model.init_args.get("encoder")
@@ -71,6 +119,8 @@ def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
         yield key, value
 
 
-def differences(saved: dict[str, Any], given: dict[str, Any]) -> list[str]:
+def differences(saved: dict[str, Any], given: dict[str, Any], data_may_move: bool = False) -> list[str]:
     old, new = dict(_flatten(saved)), dict(_flatten(given))
-    return [f"{key} was {old.get(key)}, now {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]
+    places = tuple(f"data.{name}." for name in PLACES if data_may_move)
+    keys = [key for key in old | new if not f"{key}.".startswith(places)]
+    return [f"{key} was {old.get(key)}, now {new.get(key)}" for key in keys if old.get(key) != new.get(key)]

@@ -1,12 +1,18 @@
 """Turning the parser's errors into one message with a next step."""
 
+import itertools
+import os
 import re
+import shlex
 from difflib import get_close_matches
 from inspect import signature
+from pathlib import Path
+from typing import Any
 
 from lightning.pytorch import Trainer
 
 from ssl_lightning import callbacks, datamodules, methods
+from ssl_lightning.errors import UsageError
 
 PARSER_NOISE = (
     "Does not validate",
@@ -16,11 +22,34 @@ PARSER_NOISE = (
     "Expected a <class 'None",
     "Expected a <class 'list",
 )
+MAX_CHARACTERS = 600  # the parser quotes what it was given, which may be a whole file
+
+
+def refuse_misplaced_data(command: str, arguments: list[str]) -> None:
+    """Catch a table or a folder in the place of a config file, before the parser reads it as one."""
+    if command == "fit" and arguments and not arguments[0].startswith("-"):
+        option = "--config" if _is_config(Path(arguments[0])) else "--data.source"
+        raise UsageError(f"fit takes only options. Did you mean {option} {shlex.quote(arguments[0])}?")
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    for option, value in itertools.pairwise(words):
+        if option in ("--data", "--config") and os.access(value, os.F_OK) and not _is_config(Path(value)):
+            raise UsageError(f"{option} takes settings, not rows. Did you mean --data.source {shlex.quote(value)}?")
+
+
+def _is_config(path: Path) -> bool:
+    if not path.is_file():
+        return path.exists() and not path.is_dir()  # a pipe
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return True
+    with path.open("rb") as file:
+        return bool(re.search(rb"\b(class_path|init_args|trainer|model|data|source)\"?\s*:", file.read(1024)))
 
 
 def explain(error: str, command: str, arguments: list[str]) -> str:
     message = _condense(error)
-    return f"{message.rstrip('.')}." + (_suggest(message, arguments) or f" See `ssl-lightning {command} --help`.")
+    advice = _suggest_section(message, arguments) or _suggest(message, arguments)
+    message = message if len(message) <= MAX_CHARACTERS else f"{message[:MAX_CHARACTERS]} (and so on)"
+    return f"{message.rstrip('.')}." + (advice or f" See `ssl-lightning {command} --help`.")
 
 
 def _condense(message: str) -> str:
@@ -29,11 +58,37 @@ def _condense(message: str) -> str:
     return " ".join(dict.fromkeys(line for line in lines if line and not line.startswith(PARSER_NOISE)))
 
 
+def _classes(home: Any) -> list[type]:
+    return [getattr(home, name) for name in home.__all__]
+
+
+def _settings(classes: list[type]) -> set[str]:
+    constructors = {base.__init__ for cls in classes for base in cls.__mro__}  # type: ignore[misc]
+    return {name for init in constructors for name in signature(init).parameters}
+
+
+def _suggest_section(message: str, arguments: list[str]) -> str:
+    """The full names of rejected options that lack their section, have the wrong one, or have dashes."""
+    sections = {
+        "data": _settings(_classes(datamodules)),
+        "model": _settings(_classes(methods)),
+        "trainer": _settings([Trainer]),
+        "trainer.callbacks": _settings(_classes(callbacks)),
+    }
+    guesses = []
+    for option in (word.partition("=")[0] for word in arguments if word.startswith("--")):
+        typed = option.removeprefix("--").rpartition(".")[2]
+        name = typed.replace("-", "_")
+        places = [f"--{section}.{name}" for section, settings in sections.items() if name in settings]
+        if places and option not in places and re.search(rf"\b{re.escape(typed)}\b", message):
+            guesses.append(places[0])
+    return f" Did you mean {' and '.join(guesses)}?" if guesses else ""
+
+
 def _suggest(message: str, arguments: list[str]) -> str:
     """Names of classes and settings that are close to the words of ``arguments`` that ``message`` rejects."""
-    classes = [getattr(home, name) for home in (methods, callbacks, datamodules) for name in home.__all__]
-    constructors = {base.__init__ for cls in (*classes, Trainer) for base in cls.__mro__}  # type: ignore[misc]
-    known = {cls.__name__ for cls in classes} | {name for init in constructors for name in signature(init).parameters}
+    classes = [cls for home in (methods, callbacks, datamodules) for cls in _classes(home)]
+    known = {cls.__name__ for cls in classes} | _settings([*classes, Trainer])
     typed = {word for argument in arguments if "/" not in argument for word in re.findall(r"\w+", argument)}
     unknown = sorted(typed & set(re.findall(r"\w+", message)) - known - {"model", "data", "trainer"})
     spellings = {name.lower(): name for name in known}

@@ -1,5 +1,6 @@
 """From a command line to a module, its data and a Trainer: a LightningCLI around a run folder."""
 
+import json
 import logging
 import warnings
 from typing import Any
@@ -9,6 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from ssl_lightning import datamodules, hardware
@@ -16,8 +18,8 @@ from ssl_lightning.batch import DataSpec
 from ssl_lightning.callbacks import History, Plugin, RunCheckpoints, StepProgressBar, Watchdog
 from ssl_lightning.checkpoint import KEY, SafeCheckpointIO, read_checkpoint
 from ssl_lightning.cli import recipe_names
-from ssl_lightning.cli.config import default_method, expand_recipe, make_paths_absolute
-from ssl_lightning.cli.hints import explain
+from ssl_lightning.cli.config import default_method, expand_recipe, keep_inherited_defaults, make_paths_absolute, vetted
+from ssl_lightning.cli.hints import explain, refuse_misplaced_data
 from ssl_lightning.cli.lists import gather_lists
 from ssl_lightning.cli.record import RunRecord, restore_logger_ids
 from ssl_lightning.datamodules.base import SSLDataModule
@@ -34,6 +36,9 @@ TRAINER_DEFAULTS = {
     "log_every_n_steps": 10,
     "enable_model_summary": False,
 }
+# Given as arguments. As the parser's defaults they would bring their settings, which outlive a change of class.
+DEFAULT_CLASSES = ["--model=ssl_lightning.SSLModule", "--data=ssl_lightning.datamodules.SourceDataModule"]
+SCORING_OPTIONS = ("precision", "deterministic", "benchmark", "inference_mode", "limit_val_batches")
 HELP = (
     "Give --data.source a folder or a table, or pick a --recipe. For the data's other options, see "
     "--data.help SourceDataModule; for a method's, --model.help FixMatch; for a plug-in's, "
@@ -48,7 +53,7 @@ class CLI(LightningCLI):
     datamodule: SSLDataModule
 
     def __init__(self, command: str, arguments: list[str]) -> None:
-        self.command, self._arguments = command, gather_lists(expand_recipe(arguments))
+        self.command, self._arguments = command, [*DEFAULT_CLASSES, *gather_lists(expand_recipe(arguments))]
         for name in datamodules.__all__:  # a class is found by its short name once it is imported
             getattr(datamodules, name)
         super().__init__(
@@ -75,28 +80,30 @@ class CLI(LightningCLI):
         parser.add_argument("--out", type=str | None, help="The run folder; by default a new one under runs/.")
         parser.add_argument("--ckpt_path", type=str | None, help="The checkpoint to go on from, or to score.")
         parser.add_argument("--checkpoint_seconds", type=float, default=600.0, help="Time between checkpoints.")
-        parser.set_defaults(
-            {
-                "model": {"class_path": "ssl_lightning.SSLModule"},
-                "data": {"class_path": "ssl_lightning.datamodules.SourceDataModule"},
-            }
-        )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         settings = [word for word in self._arguments if not word.startswith("--print_config")]
-        self.config = parser.parse_args(settings)
-        method = [f"--model={default_method(self.config)}"] * self.config.model.class_path.endswith(".SSLModule")
-        if method or settings != self._arguments:
+        self._stated = parser.parse_args(settings, defaults=False)
+        names_no_method = self._stated.model.class_path.endswith(".SSLModule")
+        method = [f"--model={default_method(self._stated)}"] if names_no_method else []
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the first pass gave them
             self.config = parser.parse_args([*self._arguments, *method])
         make_paths_absolute(self.config)
         if str(self.config.trainer.precision).startswith("32"):
-            self.config.model.init_args.mixed_precision = False
+            key = "model.init_args.mixed_precision"
+            self.config[key] = self._stated[key] = False
         self.run = RunFolder(self.config.out) if self.config.out else RunFolder.new()
+        if self.command == "fit" and self.run.config.exists():
+            keep_inherited_defaults(self.config, self._stated, self.run.read_config())
 
     def before_instantiate_classes(self) -> None:
-        saved = self.config.clone()
-        saved.out = saved.ckpt_path = None  # so that it can be the --config of a new run
-        self.config_text = self.parser.dump(saved, skip_unset=False)
+        self._recorded = self.config.clone()
+        self._recorded.out = self._recorded.ckpt_path = None  # so that it can be the --config of a new run
+        # As in Python, the method gets only what was stated, so it may fill in its base's settings itself.
+        self._unstated = [name for name in vars(self.config.model.init_args) if not self._is_stated(name)]
+        for name in self._unstated:
+            del self.config.model.init_args[name]
         if self.command == "fit":
             restore_logger_ids(self.run, _as_list(self.config.trainer.logger))
 
@@ -106,16 +113,27 @@ class CLI(LightningCLI):
         if checkpoint := self.run.last if resumes else self.config.ckpt_path:
             self.datamodule.reading = DataSpec(**read_checkpoint(checkpoint)[KEY]["data"]).reading
 
+    def _is_stated(self, setting: str) -> bool:
+        return f"model.init_args.{setting}" in self._stated
+
+    def _dump(self) -> str:
+        """Every setting, with those that the method filled in."""
+        for name in self._unstated:
+            if isinstance(value := self.model.hparams.get(name), str | int | float):
+                self._recorded.model.init_args[name] = value
+        return self.parser.dump(self._recorded, skip_unset=False)
+
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         settings = self.config_init.trainer
+        self.config_text = self._dump()
         callbacks, plugins = _as_list(settings.callbacks), _as_list(settings.plugins)
         self.ssl_plugins = [callback for callback in callbacks if isinstance(callback, Plugin)]
         if settings.enable_progress_bar is not False and not _any_of(callbacks, ProgressBar):
             callbacks.append(StepProgressBar())
         if self.command == "fit":
             self.history, self.watchdog = History(self.run.metrics), Watchdog()
-            saver = RunCheckpoints(self.run.path, self.config.checkpoint_seconds)
-            callbacks += [RunRecord(self.run, self.config_text), self.history, self.watchdog, saver]
+            self.saver = RunCheckpoints(self.run.path, self.config.checkpoint_seconds)
+            callbacks += [RunRecord(self.run, self.config_text), self.history, self.watchdog, self.saver]
         if not _any_of(plugins, CheckpointIO):
             plugins.append(SafeCheckpointIO())
         return super().instantiate_trainer(
@@ -142,18 +160,27 @@ def quieten_lightning() -> None:
     warnings.filterwarnings("ignore", message=".*LeafSpec.*")  # Lightning's use of a deprecated torch name
 
 
+def _options_of(run: RunFolder) -> list[str]:
+    """Its model and its data. Its callbacks, loggers and plugins could be any code, and scoring needs none."""
+    saved = run.read_config()
+    trainer = {name: saved["trainer"][name] for name in SCORING_OPTIONS if name in saved["trainer"]}
+    config = {"model": vetted(run, "model"), "data": vetted(run, "data"), "trainer": trainer}
+    config["seed_everything"] = saved.get("seed_everything", 0)
+    return [f"--config={json.dumps(config, default=str)}", f"--ckpt_path={run.checkpoint()}"]
+
+
 def build(command: str, arguments: list[str]) -> CLI:
     """Parse ``arguments``; those of ``validate`` and ``test`` may start with a run folder."""
     quieten_lightning()
+    refuse_misplaced_data(command, arguments)
     if command != "fit" and arguments and not arguments[0].startswith("-"):
-        run = RunFolder.existing(arguments[0])
-        one_process = {"accelerator": "auto", "devices": 1, "num_nodes": 1, "strategy": "auto", "logger": "false"}
-        overrides = [f"--trainer.{name}={value}" for name, value in one_process.items()]
-        arguments = [f"--config={run.config}", f"--ckpt_path={run.checkpoint()}", *overrides, *arguments[1:]]
+        arguments = [*_options_of(RunFolder.existing(arguments[0])), *arguments[1:]]
     try:
         return CLI(command, arguments)
     except ArgumentError as error:
         raise UsageError(explain(str(error), command, arguments)) from error
+    except MisconfigurationException as error:
+        raise UsageError(str(error)) from error
     except ValueError as error:  # jsonargparse wraps what a callback's constructor raises
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, UsageError):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import yaml
-from jsonargparse import ArgumentError, ArgumentParser
+from jsonargparse import ArgumentParser
 
 from ssl_lightning import hardware
+from ssl_lightning.cli.config import vetted
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.errors import UsageError
 from ssl_lightning.module import SSLModule
@@ -32,14 +32,10 @@ def reopen(run: RunFolder, moved: Mapping[str, Any] | None = None) -> tuple[SSLM
 def _datamodule(run: RunFolder, moved: Mapping[str, Any]) -> SSLDataModule:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(SSLDataModule, "data")
-    saved = yaml.safe_load(run.config.read_text(encoding="utf-8"))["data"]
+    saved = vetted(run, "data")
     options = saved.setdefault("init_args", {})
     for name, place in moved.items():
         if name not in options:
             raise UsageError(f"{run.path} was not trained with --data.{name}. Leave it out.")
         options[name] = [*map(str, place)] if isinstance(place, list) else str(place)
-    try:
-        settings = parser.parse_object({"data": saved})
-    except ArgumentError as error:
-        raise UsageError(f"Cannot rebuild the data of {run.path}: {error}. Put your own code on PYTHONPATH.") from error
-    return parser.instantiate(settings).data
+    return parser.instantiate(parser.parse_object({"data": saved})).data

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
 from torch import Tensor
 
 from ssl_lightning import hardware
@@ -15,6 +14,7 @@ from ssl_lightning.callbacks import History, Plugin, SemiReward, Watchdog
 from ssl_lightning.checkpoint import read_checkpoint
 from ssl_lightning.cli.departures import departures
 from ssl_lightning.cli.examples import pick_examples
+from ssl_lightning.cli.side_training import train_like
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.own import OwnDataModule
 from ssl_lightning.files import holds_users_work
@@ -47,23 +47,7 @@ def _predictions(model: SSLModule, data: SSLDataModule, rows: Tensor) -> dict[st
 def _side_run(untrained: Untrained, main: SSLModule, data: SSLDataModule) -> dict[str, Tensor]:
     """Train again on the cached features, and predict the test rows of ``data``."""
     model, plugins = copy.deepcopy(untrained)
-    model.share_backbone(main)
-    trainer = Trainer(
-        accelerator=main.device.type,
-        devices=1,
-        max_steps=main.steps,
-        accumulate_grad_batches=main.trainer.accumulate_grad_batches,
-        gradient_clip_val=main.trainer.gradient_clip_val,
-        callbacks=[*plugins],
-        plugins=[LightningEnvironment()],
-        limit_val_batches=0,
-        log_every_n_steps=main.steps,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
-    trainer.fit(model, data)
+    train_like(main, model, plugins, data)
     return _predictions(model.to(main.device), data, data.splits["test"])
 
 
@@ -132,7 +116,8 @@ def write_results(
         "encoder": model.backbone.description.get("name", "own module"),
         "frozen": model.freeze_encoder,
         "task": model.task.name,
-        "seed": data.seed,
+        "seed": model.seed,
+        "data_seed": data.seed,
         "steps": trainer.global_step,
         "labeled_batch": data.labeled_batch,
         "unlabeled_batch": data.unlabeled_batch if model.spec.pool_size and model.gradient_views else 0,

@@ -4,60 +4,95 @@ import copy
 import signal
 import warnings
 from contextlib import nullcontext
-from pathlib import Path
+from typing import Any
 
 import torch
 import yaml
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from jsonargparse import ArgumentError
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from ssl_lightning import hardware, trust
+from ssl_lightning.callbacks.preemption import exiting_on_signals
+from ssl_lightning.checkpoint import local_path
 from ssl_lightning.cli.config import differences
 from ssl_lightning.cli.parsing import CLI, build
 from ssl_lightning.cli.results import write_results
 from ssl_lightning.errors import UsageError
+from ssl_lightning.files import write_text
 from ssl_lightning.module import SSLModule
+from ssl_lightning.report import write_report
 from ssl_lightning.report.scores import read_summary
 from ssl_lightning.report.text import describe
-from ssl_lightning.run_folder import RunFolder, read_json
+from ssl_lightning.run_folder import RunFolder
 
 
 def run(command: str, arguments: list[str]) -> None:
     cli = build(command, arguments)
+    if isinstance(cli.trainer.strategy.launcher, _MultiProcessingLauncher):
+        raise UsageError("That strategy is for scripts and notebooks. On the command line, use --trainer.strategy ddp.")
     try:
-        {"fit": fit, "validate": score, "test": score, "prepare": prepare}[command](cli)
+        with exiting_on_signals(cli.trainer):
+            {"fit": fit, "validate": score, "test": score, "prepare": prepare}[command](cli)
+    except MisconfigurationException as error:
+        raise UsageError(str(error)) from error
     except SIGTERMException:  # outside the main training loop; Lightning would exit with 0
         raise SystemExit(128 + signal.SIGTERM) from None
 
 
 def fit(cli: CLI) -> None:
     trainer, run, model = cli.trainer, cli.run, cli.model
+    if cli.config.trainer.limit_test_batches is not None:
+        raise UsageError("fit tests on every test row. Give --trainer.limit_test_batches to `ssl-lightning test`.")
     settings = yaml.safe_load(cli.config_text)
     untrained = copy.deepcopy((model, cli.ssl_plugins))
     if isinstance(encoder := settings["model"].get("init_args", {}).get("encoder"), dict):
         model.hparams["encoder"] = encoder  # a class path, from which a checkpoint can rebuild it
     with run.claim() if trainer.is_global_zero else nullcontext():
-        _refuse_other_settings(cli, settings)
+        if run.config.exists():
+            _compare_settings(cli, settings)
         resume_from = run.last if run.last.exists() else cli.config.ckpt_path
         trainer.fit(model, cli.datamodule, ckpt_path=resume_from, weights_only=True)
         is_first_rank = trainer.is_global_zero
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
-        if not is_first_rank:
+        if not is_first_rank or cli.saver.is_paused:
             return
-        if not run.summary.exists() or read_json(run.summary)["steps"] != trainer.global_step:
+        if not run.has_results(trainer.global_step):
             write_results(run, trainer, cli.ssl_plugins, untrained, cli.history, cli.watchdog)
+        elif not run.report.exists():
+            write_report([run.path], quiet=True)
         print(f"\n{describe(read_summary(run))}\nThe run is in {run.path}; open {run.report.name} there.")
 
 
-def _refuse_other_settings(cli: CLI, settings: dict) -> None:
-    if not cli.run.config.exists():
-        return
-    # Parsing it again fills in the defaults of settings that are newer than the run.
-    saved = cli.parser.dump(cli.parser.parse_args(["--config", str(cli.run.config)]), skip_unset=False)
-    if changed := differences(yaml.safe_load(saved), settings):
+def _compare_settings(cli: CLI, settings: dict[str, Any]) -> None:
+    """Refuse other settings than the run's. The data may have moved, where a checkpoint can vouch for it."""
+    run = cli.run
+    with trust.no_code_from_runs(run.path):
+        try:  # parsing it again fills in the defaults of settings that are newer than the run
+            saved = yaml.safe_load(cli.parser.dump(cli.parser.parse_object(run.read_config()), skip_unset=False))
+        except ArgumentError as error:
+            reason = " ".join(str(error).split())[:300]
+            raise UsageError(f"{run.path} holds a run with other settings ({reason}). Choose another --out.") from error
+    if changed := differences(saved, settings, data_may_move=run.last.exists()):
         raise UsageError(
-            f"{cli.run.path} holds a run with other settings ({'; '.join(changed[:5])}). "
+            f"{run.path} holds a run with other settings ({'; '.join(changed[:5])}). "
             "Repeat its command to resume it, or choose another --out."
         )
+    if differences(saved, settings):
+        cli.trainer.callbacks.append(_NewPlace(run, cli.config_text))  # type: ignore[attr-defined]
+
+
+class _NewPlace(Callback):
+    """Records where the data has moved, once the checkpoint has found it unchanged."""
+
+    def __init__(self, run: RunFolder, config_text: str) -> None:
+        self.run, self.config_text = run, config_text
+
+    def on_fit_start(self, trainer: Trainer, pl_module: Any) -> None:
+        if trainer.is_global_zero:
+            write_text(self.run.config, self.config_text)
 
 
 def score(cli: CLI) -> None:
@@ -68,8 +103,9 @@ def score(cli: CLI) -> None:
         warnings.filterwarnings("ignore", "Total length of")
         if getattr(cli.trainer, cli.command)(SSLModule.load_from_checkpoint(checkpoint), cli.datamodule):
             return
-    part, run = "test" if cli.command == "test" else "val", RunFolder(Path(checkpoint).parent)
-    if part == "val" or not run.summary.exists():
+    part, file = "test" if cli.command == "test" else "val", local_path(checkpoint)
+    run = RunFolder(file.parent) if file else None
+    if part == "val" or run is None or not run.summary.exists():
         raise UsageError(f"The data has no {part} rows. Add a {part}/ folder to it, and fit again.")
     print(f"The data has no test rows, so this is what fit measured.\n{describe(read_summary(run))}")
 
@@ -77,6 +113,7 @@ def score(cli: CLI) -> None:
 def prepare(cli: CLI) -> None:
     device = cli.trainer.strategy.root_device
     cli.datamodule.setup()
+    cli.model.seed = hardware.callers_seed(cli.datamodule.seed)
     cli.model.load_backbone(cli.datamodule, device, cli.trainer.precision)
     cli.model.bind(cli.datamodule, device)
     print("The data and the encoder are cached. On nodes without a network, set HF_HUB_OFFLINE=1.")

@@ -131,6 +131,10 @@ def test_changed_data_and_changed_settings_are_refused_and_nothing_is_overwritte
         (f"{BLOBS} --trainer.callbacks+=PabLO --data.num_cal=0", "num_cal"),
         (f"{BLOBS} --trainer.callbacks+=PabLO --data.labeled=9", "9 rows have labels"),
         ("fit --data=kit.Blobs --trainer.max_epochs=3", "Set max_steps"),
+        ("fit --data=kit.Blobs --trainer.max_epochs=1000", "Set max_steps"),
+        (f"{BLOBS} --trainer.limit_test_batches=1", "every test row"),
+        (f"{BLOBS} --trainer.limit_val_batches=0.1", "limit_val_batches"),
+        (f"{BLOBS} --trainer.strategy=ddp_spawn", "strategy ddp"),
         ("test nowhere", "not a run folder"),
     ],
 )
