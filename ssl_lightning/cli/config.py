@@ -106,7 +106,7 @@ def make_paths_absolute(config: Namespace) -> None:
     for key in (f"data.init_args.{name}" for name in PLACES):
         if key in config:
             config[key] = absolute(config[key])
-    encoder = config.model.init_args.get("encoder")
+    encoder = config.model.get("init_args.encoder")
     if isinstance(encoder, str) and Path(encoder, "config.json").is_file():
         config.model.init_args.encoder = absolute(encoder)
 

@@ -90,8 +90,8 @@ class CLI(LightningCLI):
             warnings.simplefilter("ignore")  # the first pass gave them
             self.config = parser.parse_args([*self._arguments, *method])
         make_paths_absolute(self.config)
-        if str(self.config.trainer.precision).startswith("32"):
-            key = "model.init_args.mixed_precision"
+        key = "model.init_args.mixed_precision"
+        if str(self.config.trainer.precision).startswith("32") and key in self.config:
             self.config[key] = self._stated[key] = False
         self.run = RunFolder(self.config.out) if self.config.out else RunFolder.new()
         if self.command == "fit" and self.run.config.exists():
@@ -101,7 +101,8 @@ class CLI(LightningCLI):
         self._recorded = self.config.clone()
         self._recorded.out = self._recorded.ckpt_path = None  # so that it can be the --config of a new run
         # As in Python, the method gets only what was stated, so it may fill in its base's settings itself.
-        self._unstated = [name for name in vars(self.config.model.init_args) if not self._is_stated(name)]
+        settings = self.config.model.as_dict().get("init_args", {})
+        self._unstated = [name for name in settings if f"model.init_args.{name}" not in self._stated]
         for name in self._unstated:
             del self.config.model.init_args[name]
         if self.command == "fit":
@@ -112,9 +113,6 @@ class CLI(LightningCLI):
         resumes = self.command == "fit" and self.run.last.exists()
         if checkpoint := self.run.last if resumes else self.config.ckpt_path:
             self.datamodule.reading = DataSpec(**read_checkpoint(checkpoint)[KEY]["data"]).reading
-
-    def _is_stated(self, setting: str) -> bool:
-        return f"model.init_args.{setting}" in self._stated
 
     def _dump(self) -> str:
         """Every setting, with those that the method filled in."""

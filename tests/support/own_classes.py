@@ -24,6 +24,11 @@ class Fixes(FixMatch):
         super().__init__(threshold=0.6, **kwargs)
 
 
+class TakesNothing(FixMatch):
+    def __init__(self) -> None:
+        super().__init__(threshold=0.6)
+
+
 class SmallBatches(SourceDataModule):
     def __init__(self, labeled_batch: int | None = 4, **kwargs: Any) -> None:
         super().__init__(labeled_batch=labeled_batch, **kwargs)

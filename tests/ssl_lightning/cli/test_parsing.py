@@ -63,8 +63,9 @@ def test_a_run_that_got_the_base_weight_goes_on_with_it():
         command(line, "--model.unlabeled_weight=50")
 
 
-def test_a_subclass_that_fixes_a_setting_reloads():
-    command("fit --data=kit.Blobs --model=own_classes.Fixes --trainer.max_steps=2 --out=run")
+@pytest.mark.parametrize("name", ["Fixes", "TakesNothing"])
+def test_a_subclass_that_fixes_a_setting_reloads(name):
+    command(f"fit --data=kit.Blobs --model=own_classes.{name} --trainer.max_steps=2 --trainer.precision=32 --out=run")
     assert SSLModule.load_from_checkpoint("run/best.ckpt").threshold == 0.6
 
 
