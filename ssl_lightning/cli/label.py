@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 from ssl_lightning.batch import NO_LABEL
 from ssl_lightning.cli.agreement import gross_disagreement
-from ssl_lightning.cli.audit import Audit, labeling_sheet
+from ssl_lightning.cli.audit import Audit, Filled, labeling_sheet
 from ssl_lightning.cli.reopen import reopen
 from ssl_lightning.cli.scoring import score_rows
 from ssl_lightning.cli.tables import check_output, result_table, save_sheet, save_table
@@ -28,10 +28,6 @@ AUDIT_SIZES = (100, 250, 500, 1_000, 2_000)
 DEFAULT_AUDIT_SIZE = 1_000
 NEXT_ROWS, NEXT_CANDIDATES = 100, 10_000
 MAX_NEXT_CLASSES = 20  # with about one listed row a class, random rows did as well
-MOVED_DATA_ADVICE = (
-    "If the data has only moved, give `label` its new place with --data.source, --data.unlabeled or --data.labels. "
-    "If it has changed, a new `fit` takes the labels of a filled audit with --data.labels."
-)
 
 
 def label(
@@ -65,16 +61,9 @@ def label(
     require(audit_size is None or audit_size > 0, "audit_size", audit_size, "at least 1")
     folder = RunFolder.existing(run)
     places = {"source": source, "unlabeled": unlabeled, "labels": labels}
-    try:
-        model, data = reopen(folder, {name: place for name, place in places.items() if place is not None})
-    except UsageError as error:
-        raise UsageError(f"{error}\n{MOVED_DATA_ADVICE}") from error
+    model, data = reopen(folder, {name: place for name, place in places.items() if place is not None})
     if output is not None:
-        sheets = [audit, folder.path / "audit.csv", folder.path / "next.csv", *_label_files(data)]
-        inputs = [getattr(data, name, None) for name in ("source", "unlabeled")]
-        output = check_output(
-            output, [*sheets, *(path for path in inputs if isinstance(path, str | Path))], certifies=audit is not None
-        )
+        output = check_output(output, [audit, *_inputs_of(folder, data)], certifies=audit is not None)
     classes, pool = model.spec.classes, data.rows_to_label()
     if classes is None or not len(pool):
         reason = "is a regression" if classes is None else "has no unlabeled rows"
@@ -87,26 +76,23 @@ def label(
     if audit is None:
         _offer_audit(folder, sheet, audit_size, max_error, confidence)
     else:
-        audited, given, in_sample = sheet.read(audit, classes, getattr(data, "missing", None) or ())
+        filled = sheet.read(audit, classes, getattr(data, "missing", None) or ())
+        audited = filled.positions
         class_ids = {name: index for index, name in enumerate(classes)}
-        true = np.array([class_ids.get(name, NO_LABEL) for name in given])
+        true = np.array([class_ids.get(name, NO_LABEL) for name in filled.labels])
         if not trust_audit and (fault := gross_disagreement(true, predicted[audited], _least_accuracy(folder))):
             raise UsageError(
                 f"{audit}: {fault}. Check that each label stands beside its row. If they all do, add --trust_audit."
             )
-        ranks, wrong = np.argsort(np.argsort(-scores, kind="stable")), true != predicted[audited]
-        accepted = ranks < certified_count(
-            len(pool), ranks[audited[in_sample]], wrong[in_sample], max_error, confidence
-        )
-        if not in_sample.all():
-            print(f"The audit was cut to {in_sample.sum():,} rows. Your other labels are kept, but certify nothing.")
+        wrong = true != predicted[audited]
+        accepted = _certified(scores, filled, wrong, max_error, confidence)
         print(_class_counts(classes, predicted, accepted, audited, wrong).to_string())
-        if unknown := sorted({name for name, index in zip(given, true, strict=True) if index == NO_LABEL}):
+        if unknown := sorted({*filled.labels} - {*classes}):
             print(f"These audit labels are no class of the run, and count as errors: {name_some(unknown)}.")
-        names[audited] = given
+        names[audited] = filled.labels
         accepted[audited], certainty[audited] = True, 1.0
         print(
-            f"Accepted {accepted.sum():,} of {len(pool):,} rows, including your {len(given):,}. With probability "
+            f"Accepted {accepted.sum():,} of {len(pool):,} rows, including your {len(audited):,}. With probability "
             f"{confidence:g}, at most {100 * max_error:g}% of them are wrong, over all classes together."
         )
     _list_next_rows(folder, model, data, pool, scores, sheet)
@@ -116,6 +102,24 @@ def label(
         save_table(output, table)
         print(f"Wrote {len(table):,} rows to {output}.")
     return table
+
+
+def _certified(
+    scores: np.ndarray, filled: Filled, wrong: np.ndarray, max_error: float, confidence: float
+) -> np.ndarray:
+    """For each row of the pool, whether the audit certifies it."""
+    if not filled.in_sample.all():
+        print(f"The audit was cut to {filled.in_sample.sum():,} rows. Your other labels are kept, but certify nothing.")
+    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    sampled = ranks[filled.positions[filled.in_sample]]
+    return ranks < certified_count(len(scores), sampled, wrong[filled.in_sample], max_error, confidence)
+
+
+def _inputs_of(folder: RunFolder, data: SSLDataModule) -> list[str | Path]:
+    """The files that the run reads, or that a person fills in for it."""
+    places = [getattr(data, name, None) for name in ("source", "unlabeled")]
+    sheets = [folder.path / "audit.csv", folder.path / "next.csv", *_label_files(data)]
+    return [*sheets, *(place for place in places if isinstance(place, str | Path))]
 
 
 def _label_files(data: SSLDataModule) -> list[str | Path]:

@@ -12,6 +12,11 @@ from ssl_lightning.errors import UsageError
 from ssl_lightning.module import SSLModule
 from ssl_lightning.run_folder import RunFolder
 
+ADVICE = (
+    "If the data has only moved, give its new place with --data.source, --data.unlabeled or --data.labels. If it was "
+    "edited, restore it or fit a new run, which takes the labels of a filled audit with --data.labels."
+)
+
 
 def reopen(run: RunFolder, moved: Mapping[str, Any] | None = None) -> tuple[SSLModule, SSLDataModule]:
     """The model on the best device, and its data, split as it was in training.
@@ -22,10 +27,13 @@ def reopen(run: RunFolder, moved: Mapping[str, Any] | None = None) -> tuple[SSLM
     model, data = SSLModule.load_from_checkpoint(run.checkpoint(), device).eval(), _datamodule(run, moved or {})
     data.seed, data.prints_overview = model.spec.seed, False
     data.reading = model.spec.reading
-    data.setup()
+    try:
+        data.setup()
+    except UsageError as error:
+        raise UsageError(f"{error}\n{ADVICE}") from error
     model.bind(data, device, model.spec.held_out)
     if data.spec.fingerprint != model.spec.fingerprint:
-        raise UsageError(f"The data of {run.path} has changed since it was trained. Restore it, or fit a new run.")
+        raise UsageError(f"The data of {run.path} has changed since it was trained.\n{ADVICE}")
     return model, data
 
 
