@@ -118,7 +118,11 @@ class SSLDataModule(LightningDataModule):
     @cached_property
     def units(self) -> np.ndarray:
         """What no split may cut: a number that copies of a row, and the rows of a group, share."""
-        return link_rows(self.digests, self.listing.groups)
+        return self.join_near_copies(link_rows(self.digests, self.listing.groups))
+
+    def join_near_copies(self, units: np.ndarray) -> np.ndarray:
+        """Join the units that hold near copies. A benchmark keeps its paper's splits, and joins none."""
+        return units
 
     def rows_of(self, part: str | None = None, labeled: bool | None = None) -> np.ndarray:
         """The readable rows of one part of the listing, with or without a label."""
@@ -205,7 +209,9 @@ class SSLDataModule(LightningDataModule):
             inputs = [*inputs, *(other or text for text, other in zip(inputs, listing.paraphrases, strict=True))]
         raw = RawRows(inputs, self.modality, encoder.preprocessing)
         self.digests = raw.digests[:count]
-        self.split(self._held_out)  # refuse a wrong size before the slow part
+        self._raw = raw
+        vars(self).pop("units", None)
+        self._without_near_copies().split(self._held_out)  # refuse a wrong size before the slow part
         self.store = raw.encode(encoder) if self._frozen else raw.pack()
         if raw.faults:
             listing.notes.append(report_faults(raw.faults, listing.ids, self.skip_unreadable))
@@ -262,10 +268,15 @@ class SSLDataModule(LightningDataModule):
 
     def split_as_format_1(self, spec: DataSpec | None) -> Splits:
         """Draw as for a checkpoint that holds no split: with the settings in ``spec``, or else the present ones."""
-        earlier = copy.copy(self)
+        earlier = self._without_near_copies()
         if spec is not None:
             earlier.seed, earlier._held_out = spec.seed, spec.held_out
         return earlier.split(earlier._held_out)
+
+    def _without_near_copies(self) -> Self:
+        other = copy.copy(self)
+        other.units = link_rows(self.digests, self.listing.groups)
+        return other
 
     def with_splits(self, splits: Splits) -> Self:
         """A copy that shares the stored rows, for a side run."""

@@ -36,7 +36,7 @@ def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
     if len(unused := np.setdiff1d(data.rows_of(), used)):
         notes.append(
             f"{len(unused):,} rows are in no split ({name_some([data.listing.ids[row] for row in unused[:5]])}, ...): "
-            "they are unlabeled val or test rows, or have a copy or a group on the other side of a split."
+            "they are unlabeled val or test rows, or have a copy, a near copy or a group on the other side of a split."
         )
     limit = encoder.preprocessing.max_tokens
     if data.modality == "text" and any(len(text) > 4 * limit for text in data.listing.inputs):

@@ -7,7 +7,8 @@ import numpy as np
 
 from ssl_lightning.batch import TrainedOn
 from ssl_lightning.datamodules.base import Splits, SSLDataModule
-from ssl_lightning.datamodules.splits import apart_from, spare_last_labels, stratified_parts
+from ssl_lightning.datamodules.copies import near_copies
+from ssl_lightning.datamodules.splits import apart_from, join_units, spare_last_labels, stratified_parts
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError
 
@@ -24,6 +25,7 @@ class OwnDataModule(SSLDataModule):
         task: Whether labels are class names or numbers.
         num_cal: Labeled rows set aside for ``cal`` when a plug-in reads it: a quarter, at most 1,000.
         num_th: The same for ``th``.
+        link_near_copies: Keep slightly edited copies of a text, photo or clip on one side of every split.
     """
 
     freeze_by_default = True
@@ -34,10 +36,12 @@ class OwnDataModule(SSLDataModule):
         task: Literal["classification", "regression"] = "classification",
         num_cal: int | None = None,
         num_th: int | None = None,
+        link_near_copies: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.is_regression, self.num_cal, self.num_th = task == "regression", num_cal, num_th
+        self.link_near_copies = link_near_copies
 
     def bind(
         self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False, run: TrainedOn | None = None
@@ -45,7 +49,23 @@ class OwnDataModule(SSLDataModule):
         super().bind(encoder, frozen, held_out, run=run)  # val holds no cal or th row, so reusing them changes no split
 
     def split_settings(self) -> dict[str, Any]:
-        return super().split_settings() | {"cal": self.num_cal, "th": self.num_th}
+        return super().split_settings() | {"cal": self.num_cal, "th": self.num_th, "near": self.link_near_copies}
+
+    def join_near_copies(self, units: np.ndarray) -> np.ndarray:
+        if not self.link_near_copies:
+            return units
+        labeled, unlabeled = self.rows_of(labeled=True), self.rows_of(labeled=False)
+        pairs = near_copies(self._raw, self.store, self._frozen, labeled, unlabeled)
+        if self.trainer is not None:  # rounding must not give two ranks two splits
+            pairs = self.trainer.strategy.broadcast(pairs)
+        joined = join_units(units, pairs)
+        if len(pairs):
+            first, second = (self.listing.ids[row] for row in pairs[0])
+            self.listing.notes.append(
+                f"{len(np.unique(pairs)):,} rows are near copies of others, such as {first} and {second}. Each stays "
+                f"with its copies in every split, which leaves {len(np.unique(joined[labeled])):,} independent labels."
+            )
+        return joined
 
     def _draw(self, rows: np.ndarray, cuts: list[int], purpose: int) -> list[np.ndarray]:
         return stratified_parts(rows, cuts, self.strata, self.units, self.rng(purpose))

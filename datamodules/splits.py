@@ -17,9 +17,15 @@ def link_rows(digests: np.ndarray, groups: Sequence[str | None] | None) -> np.nd
     if groups is None:
         return content
     group = pd.factorize(np.array(groups, object))[0]
-    grouped, count = group >= 0, len(content)
-    links = coo_array((np.ones(grouped.sum()), (content[grouped], count + group[grouped])), (2 * count, 2 * count))
-    return connected_components(links, directed=False)[1][content]
+    grouped = np.flatnonzero(group >= 0)
+    first_of_group = grouped[np.unique(group[grouped], return_index=True)[1]]
+    return join_units(content, np.stack([grouped, first_of_group[group[grouped]]], axis=1))
+
+
+def join_units(units: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Number the units again, so that the two rows of each of the ``(P, 2)`` pairs share one."""
+    links = coo_array((np.ones(len(pairs)), units[pairs].T), (len(units), len(units)))
+    return connected_components(links, directed=False)[1][units]
 
 
 def _rank_in_class(labels: np.ndarray) -> np.ndarray:
