@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ssl_lightning.datamodules.own import OwnDataModule
-from ssl_lightning.datamodules.readers.classes import check_classes
+from ssl_lightning.datamodules.readers.classes import check_classes, check_held_out_classes
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.overlay import lay_over
 from ssl_lightning.datamodules.readers.rules import Missing, Rules, marks_of
@@ -66,7 +66,10 @@ class SourceDataModule(OwnDataModule):
             listing = listing.extend(pool, "unlabeled/")
         for file in self.label_files:
             lay_over(listing, file, rules)
-        if listing.columns is not None and not (rules.format_1 or rules.regression):  # a folder's name is a class
+        if rules.format_1 or rules.regression:
+            return listing
+        check_held_out_classes(listing, self.source)
+        if listing.columns is not None:  # a folder's name is a class, whatever it looks like
             check_classes(listing.labels, self.source, "--data.task regression")
         return listing
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ssl_lightning.datamodules.own import OwnDataModule
 from ssl_lightning.datamodules.python_rows import RowReader
-from ssl_lightning.datamodules.readers.classes import check_classes
+from ssl_lightning.datamodules.readers.classes import check_classes, check_held_out_classes
 from ssl_lightning.datamodules.readers.label_cells import read_labels
 from ssl_lightning.datamodules.readers.labels import merge_labels
 from ssl_lightning.datamodules.readers.listing import Listing
@@ -101,6 +101,7 @@ class TensorDataModule(OwnDataModule):
         listing.labels, merges = merge_labels([label for column in columns.values() for label in column], rules)
         listing.notes += notes + merges
         if not self.is_regression:
+            check_held_out_classes(listing, "targets")
             check_classes(listing.labels, "targets", 'task="regression"')
 
     def _stack(self, rows: list) -> tuple[Modality, Any]:

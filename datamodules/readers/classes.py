@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from ssl_lightning.datamodules.readers.labels import label_key
-from ssl_lightning.datamodules.readers.listing import name_some
+from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.errors import UsageError
 
 MAX_ONE_SHOT_CLASSES = 20  # one label for each of more classes is far likelier a column of ids
@@ -35,6 +35,31 @@ def check_classes(labels: Sequence[str | None], origin: object, regression_optio
             f"like ids or values, not classes. Choose another target, pass {regression_option}, or label at least "
             "two rows of most classes."
         )
+
+
+def check_held_out_classes(listing: Listing, origin: object) -> None:
+    """Refuse val or test labels in another coding than training's, such as 0 and 1 for names: all would be errors."""
+    names = defaultdict(set)
+    for part, label in set(zip(listing.parts, listing.labels, strict=True)):
+        if label is not None:
+            names[part].add(label)
+    for part in ("val", "test"):
+        if names[part] and names["train"] and names[part].isdisjoint(names["train"]):
+            raise _other_coding(f"{origin}, {part}", names[part], names["train"])
+
+
+def check_same_coding(labels: Collection[str], classes: Collection[str], origin: object) -> None:
+    """More labels may bring new classes, but not numbers for names, or names for numbers."""
+    kinds = [{label_key(name).lstrip("-").isdecimal() for name in names} for names in (labels, classes)]
+    if len(labels) > 1 and classes and kinds[0].isdisjoint(kinds[1]):
+        raise _other_coding(origin, labels, classes)
+
+
+def _other_coding(origin: object, labels: Collection[str], classes: Collection[str]) -> UsageError:
+    return UsageError(
+        f"{origin}: none of the labels ({name_some(sorted(labels), 5)}) is one of the classes "
+        f"({name_some(sorted(classes), 5)}). Write them as the training labels are written."
+    )
 
 
 def _measurements(names: Collection[str]) -> list[str]:

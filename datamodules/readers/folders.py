@@ -19,6 +19,8 @@ PART_NAMES = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_DERIVED_WORDS = set("pred preds predicted prediction predictions submission submissions result results".split())
+_DERIVED_WORDS |= {"output", "outputs", "copy", "backup", "bak", "old"}
 _SYSTEM_NAMES = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r"}
 _SYSTEM_NAMES |= {"system volume information", "lost+found"}
 
@@ -91,6 +93,11 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
+def is_derived(name: str) -> bool:
+    """Whether a file or folder is called like a copy of the data, or like a model's output."""
+    return not _DERIVED_WORDS.isdisjoint(_words(name))
+
+
 def _is_pool(name: str) -> bool:
     return name_key(name) == "unsup" or any(word in POOL_NAMES for word in _words(name))
 
@@ -126,7 +133,13 @@ def _label_by_folder(folder: Path, listing: Listing, format_1: bool) -> None:
             )
         listing.notes.append(f"Found {both}, and read all of them as classes.")
         splits = {}
-    if any(name_key(name) not in PART_NAMES for name in splits):
+    if loose := [name for name in sorted(splits) if name_key(name) not in PART_NAMES]:
+        counts = Counter(splits.values())
+        if rivals := [name for name in loose if is_derived(name) or counts[splits[name]] > 1]:
+            raise UsageError(
+                f"{folder}: {name_some(rivals)} is named like a split, but also like a copy or a model's output, or "
+                "is not the only folder of its split. Keep one folder for each of train, val and test."
+            )
         listing.notes.append(f"Read {name_some([f'{name}/ as {part}' for name, part in sorted(splits.items())])}.")
 
     def part_and_label(names: list[str]) -> tuple[str, str | None]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from ssl_lightning.datamodules.readers.classes import near_name
+from ssl_lightning.datamodules.readers.classes import check_same_coding, near_name
 from ssl_lightning.datamodules.readers.label_cells import read_labels
 from ssl_lightning.datamodules.readers.labels import label_key, merge_labels
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
@@ -60,6 +60,7 @@ def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules:
     if overruled:
         listing.notes.append(f"{path}: kept the earlier label where a guess contradicts it: {name_some(overruled)}.")
     if not rules.regression:
+        check_same_coding({*given.values()}, classes, path)
         _refuse_slips(path, [*given.values()], classes)
     return given
 

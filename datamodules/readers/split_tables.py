@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ssl_lightning.datamodules.readers.cells import LOADERS, table_suffix
-from ssl_lightning.datamodules.readers.folders import PART_NAMES, POOL_NAMES
+from ssl_lightning.datamodules.readers.folders import PART_NAMES, POOL_NAMES, is_derived
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.errors import UsageError
 
@@ -15,9 +15,6 @@ _SPLIT_NAMES.insert(_SPLIT_NAMES.index("test"), "dev")
 # Hub repositories keep their shards at the top or in data/.
 _SPLIT_TABLE = re.compile(rf"(?:data/)?({'|'.join(_SPLIT_NAMES)})(?![a-z])([^/]*)", re.I)
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$|(?<![v\d])\d+$")
-_DERIVED = re.compile(
-    r"(?<![a-z])(pred(s|icted|ictions?)?|submissions?|results?|outputs?|copy|backup|bak|old)(?![a-z])"
-)
 _NOT_IN_FORMAT_1 = ("dev", ".json", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".ndjson.gz", ".json.gz")
 
 
@@ -55,7 +52,7 @@ def preferred_formats(tables: list[SplitTable]) -> list[SplitTable]:
 
 def refuse_rivals(folder: Path, tables: list[SplitTable]) -> None:
     """A split is one table, or numbered shards of one. A copy or a model's output would be read as more labels."""
-    if derived := [table.name for table in tables if _DERIVED.search(table.rest)]:
+    if derived := [table.name for table in tables if is_derived(table.rest)]:
         raise UsageError(
             f"{folder}: {name_some(derived)} is named like a split, but also like a copy or a model's output. Move it "
             "out of the folder or, if it holds the real labels, give it a plain name such as train.csv or test.csv."

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ssl_lightning.cli.tables import save_sheet
-from ssl_lightning.datamodules.readers.classes import near_name
+from ssl_lightning.datamodules.readers.classes import check_same_coding, near_name
 from ssl_lightning.datamodules.readers.label_cells import is_mark, read_label
 from ssl_lightning.datamodules.readers.labels import label_key
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
@@ -156,6 +156,7 @@ def _labels(path: str | Path, cells: dict[int, str], classes: list[str], missing
             meanings[cell] = label.strip()
             if label_key(label) != "other" and (near := near_name(label, classes)):
                 slips.append(f"{label!r} (did you mean {near!r}?)")
+    check_same_coding({*meanings.values()}, classes, path)
     if slips:
         raise UsageError(
             f"{path}: these labels are no class of the run, but are close to one: {name_some(slips)}. "

@@ -103,6 +103,7 @@ def test_a_mark_among_names_needs_to_be_named():
         (dict(unlabeled=pa.table({"text": ["a"]})), "named columns"),
         (dict(unlabeled=DataLoader(TensorDataset(torch.tensor(X)))), r"\.dataset"),
         (dict(unlabeled=sparse.csr_matrix((10**5, 10**5))), "TruncatedSVD"),
+        (dict(test=(X, [*"abab"])), "none of the labels"),
         (dict(test=[X, Y]), r"test=\(inputs, targets\)"),
         (dict(val=FRAME), r"val=\(inputs, targets\)"),
     ],

@@ -1,6 +1,11 @@
+import contextlib
+import io
+import os
 import shutil
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from kit import class_folders, command
 from small_tables import listing_of, write_table
@@ -85,3 +90,19 @@ def test_predictions_take_a_tables_ids_and_never_replace_it(encoders):
     assert [*predict("run", write_table("twice.csv", "ab", id=[7, 7]))["id"]] == ["0", "1"]
     with pytest.raises(UsageError, match="also an input"):
         predict("run", "out.json", "out.json")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_unicode_go_through_every_command(encoders):
+    class_folders("data", labeled=6, pool=3)
+    Path("data/cat").rename(os.fsdecode(b"data/caf\xe9"))
+    Path("data/unlabeled").rename(os.fsdecode(b"data/unlabeled \xff"))
+    Path(os.fsdecode(b"data/\xfe.png")).write_text("no picture")
+    options = f"--data.skip_unreadable=true --model.encoder={encoders['vit']} --trainer.max_steps=2"
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):  # which takes only valid text
+        command(f"fit --data.source=data {options} --out=run")
+        label("run", output="labels.parquet")
+        table = predict("run", "data", "predictions.xlsx", skip_unreadable=True)
+    assert {*table["label"].dropna()} == {"caf\\udce9", "dog"}
+    pd.read_csv("run/next.csv").assign(label="dog").to_csv("more.csv", index=False)
+    assert listing_of("data", labels="more.csv").labels.count("dog") == 9

@@ -107,6 +107,12 @@ def test_a_folder_that_is_no_split_beside_loosely_named_ones_is_refused(tmp_path
         read_source(make(tmp_path, "seg_test/cat/1.png seg_train/cat/2.png seg_pred/3.png"))
 
 
+@pytest.mark.parametrize("stray", ["train_masks", "val_old", "test_predictions"])
+def test_a_second_folder_for_a_split_or_a_models_output_is_refused(tmp_path, stray):
+    with pytest.raises(UsageError, match=stray):
+        read_source(make(tmp_path, f"train/cat/1.png val/cat/2.png {stray}/cat/3.png"))
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 def test_a_name_that_is_not_unicode_is_read_and_can_be_printed(tmp_path):
     listing = read_source(make(tmp_path, os.fsdecode(b"caf\xe9/\xff.png")))

@@ -83,6 +83,7 @@ def test_a_later_table_corrects_earlier_labels_and_names_them():
         ("id,label\n7,sport\n", "no row with the id 7"),
         ("id,label,text\n2,sport,a deleted text\n", "no row with the id and text of 2"),
         ("id,label\n2,?\n3,\n", "--data.missing"),
+        ("id,label\n2,0\n3,1\n", r"none of the labels \(0, 1\) is one of the classes \(sport, world\)"),
         ("id,label\n2,sprot\n", "did you mean 'sport'"),
     ],
 )

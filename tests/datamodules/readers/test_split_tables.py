@@ -41,6 +41,13 @@ def test_a_test_table_without_real_labels_joins_the_pool(placeholder):
     assert (listing.labels[2:], set(listing.parts)) == ([None] * 12, {"train"})
 
 
+def test_test_labels_in_another_coding_are_refused():
+    write_table("data/train.csv", ["True", "False"])
+    write_table("data/test.csv", ["1", "0"])
+    with pytest.raises(UsageError, match=r"test: none of the labels \(0, 1\)"):
+        listing_of("data")
+
+
 def test_a_pool_and_labels_inside_the_source_are_read_once():
     write_table("data/train.csv", ["a", "b", ""])
     write_table("data/unlabeled.csv", ["", ""])

@@ -188,6 +188,7 @@ def test_marks_slips_and_half_sorted_audits_are_refused(photos):
     for column, cells, message in [
         ("label", ["?", *photos["label"][1:]], r"1 of the 6 audit rows are blank or missing or '\?'"),
         ("label", ["dgo", *photos["label"][1:]], r"'dgo' \(did you mean 'dog'\?\)"),
+        ("label", [0, 1] * 3, "none of the labels"),
         ("path", [*photos["path"][::-1]], "shows the path of the row"),
     ]:
         photos.assign(**{column: cells}).to_csv("filled.csv", index=False)
