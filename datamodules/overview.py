@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ssl_lightning.datamodules.readers.listing import name_some
+from ssl_lightning.datamodules.readers.listing import name_some, printable
 from ssl_lightning.encoders import Encoder
 
 if TYPE_CHECKING:
@@ -45,4 +45,4 @@ def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
     heading = f"{len(data.listing):,} {data.modality} rows. Encoder: {name}{', frozen' if frozen else ''}."
     unlabeled_batch = data.unlabeled_batch if len(splits["unlabeled"]) else 0
     heading += f" A batch has {data.labeled_batch:,} labeled and {unlabeled_batch:,} unlabeled rows."
-    return "\n".join([heading, table.to_string(max_rows=SHOWN_CLASSES), *notes])
+    return printable("\n".join([heading, table.to_string(max_rows=SHOWN_CLASSES), *notes]))

@@ -10,7 +10,7 @@ import torch
 from ssl_lightning import hardware
 from ssl_lightning.cli.tables import check_output, result_table, save_table
 from ssl_lightning.datamodules.decoding import RawRows, report_faults
-from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.readers.listing import Listing, printable
 from ssl_lightning.datamodules.readers.sources import read_source
 from ssl_lightning.datamodules.readers.tables import MissingColumnError
 from ssl_lightning.errors import UsageError
@@ -55,7 +55,7 @@ def predict(
     raw = RawRows(listing.inputs, listing.modality, model.backbone.preprocessing)
     features = raw.encode(model.backbone.eval().to(device) if frozen else network.encoder).values
     if raw.faults:
-        print(report_faults(raw.faults, listing.ids, skip_unreadable and len(raw.faults) < len(listing)))
+        print(printable(report_faults(raw.faults, listing.ids, skip_unreadable and len(raw.faults) < len(listing))))
     chunks = (chunk.to(device) for chunk in features.split(8192))
     logits = torch.cat([(network(chunk).logits if frozen else network.head(chunk)).cpu() for chunk in chunks])
 
