@@ -1,5 +1,6 @@
 """Recipes, and comparing a command's config with the one in its run folder."""
 
+import re
 from collections.abc import Iterator
 from inspect import signature
 from pathlib import Path
@@ -63,6 +64,23 @@ def _defaults(cls: type) -> dict[str, Any]:
     """Of the constructor's arguments and its bases'."""
     ours = [base for base in reversed(cls.__mro__) if issubclass(base, (*BASES.values(),))]
     return {name: one.default for base in ours for name, one in signature(base.__init__).parameters.items()}
+
+
+def forget_recorded_defaults(stated: Namespace, arguments: list[str]) -> None:
+    """A run's config.yaml lists its method's defaults too. Under another ``--model`` they are not the user's choice."""
+    for file in map(Path, filter(None, stated.get("config") or ())):  # None stands for inline JSON
+        run = RunFolder(file.parent)
+        if file.name != run.config.name or not trust.is_run_folder(run.path):
+            continue
+        saved = run.read_config()["model"]
+        method = resolve_name(saved.get("class_path", stated.model.class_path))
+        if method is resolve_name(stated.model.class_path):
+            continue
+        for name, default in _defaults(method).items():
+            key = f"model.init_args.{name}"
+            is_typed = any(re.match(rf"--model\.(init_args\.)?{name}\b", word) for word in arguments)
+            if key in stated and stated[key] == default and not is_typed:
+                del stated[key]
 
 
 def keep_inherited_defaults(config: Namespace, stated: Namespace, saved: dict[str, Any]) -> None:

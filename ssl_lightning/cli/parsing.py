@@ -18,7 +18,14 @@ from ssl_lightning.batch import DataSpec
 from ssl_lightning.callbacks import History, Plugin, RunCheckpoints, StepProgressBar, Watchdog
 from ssl_lightning.checkpoint import KEY, SafeCheckpointIO, read_checkpoint
 from ssl_lightning.cli import recipe_names
-from ssl_lightning.cli.config import default_method, expand_recipe, keep_inherited_defaults, make_paths_absolute, vetted
+from ssl_lightning.cli.config import (
+    default_method,
+    expand_recipe,
+    forget_recorded_defaults,
+    keep_inherited_defaults,
+    make_paths_absolute,
+    vetted,
+)
 from ssl_lightning.cli.hints import explain, refuse_misplaced_data
 from ssl_lightning.cli.lists import gather_lists
 from ssl_lightning.cli.record import RunRecord, restore_logger_ids
@@ -84,6 +91,7 @@ class CLI(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         settings = [word for word in self._arguments if not word.startswith("--print_config")]
         self._stated = parser.parse_args(settings, defaults=False)
+        forget_recorded_defaults(self._stated, settings)
         names_no_method = self._stated.model.class_path.endswith(".SSLModule")
         method = [f"--model={default_method(self._stated)}"] if names_no_method else []
         with warnings.catch_warnings():

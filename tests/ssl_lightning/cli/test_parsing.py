@@ -54,6 +54,13 @@ def test_a_recipe_leaves_a_method_its_own_weight():
     assert build("fit", ["--recipe=cifar10", "--model=MeanTeacher"]).model.unlabeled_weight == 50
 
 
+def test_another_runs_config_leaves_a_method_its_own_weight():
+    command("fit --data=kit.Blobs --model=FixMatch --model.lr=0.5 --trainer.max_steps=1 --out=run")
+    line = ["--config=run/config.yaml", "--model=MeanTeacher"]
+    assert settings(build("fit", line).model) == settings(MeanTeacher(lr=0.5))
+    assert build("fit", [*line, "--model.unlabeled_weight=1"]).model.unlabeled_weight == 1
+
+
 def test_a_run_that_got_the_base_weight_goes_on_with_it():
     line = "fit --data=kit.Blobs --model=MeanTeacher --trainer.max_steps=2 --out=run"
     command(line, "--model.unlabeled_weight=1")
