@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: demo test lint bench gpu-check reproduce install-check
+.PHONY: demo test lint bench gpu-check reproduce install-check lowest-check
 
 demo: $(READY)
 	$(BIN)/python examples/digit_photos.py runs/digit_photos
@@ -34,6 +34,9 @@ reproduce: $(READY)
 
 install-check: $(READY)
 	bash .ci/install-check
+
+lowest-check: $(READY)
+	bash .ci/lowest-check
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
