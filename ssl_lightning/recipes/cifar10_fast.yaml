@@ -5,4 +5,4 @@ data:
 model:
   class_path: FreeMatch
   init_args: {encoder: airbench-128, optimizer: muon, lr: 0.004, weight_decay: 0.25, schedule: linear, weak_pass: average}
-trainer: {max_steps: 24000, val_check_interval: 2000, log_every_n_steps: 100, benchmark: true}
+trainer: {max_steps: 20000, val_check_interval: 2000, log_every_n_steps: 100, benchmark: true}

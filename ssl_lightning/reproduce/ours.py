@@ -14,6 +14,8 @@ LEVERS = {
     "wrn-28-2": ("--model.encoder=wrn-28-2",),
     "FreeMix": ("--model=FreeMix",),
     "SoftMatch": ("--model=SoftMatch",),
+    "PabLO": REUSING_PABLO,
+    "SemiReward": SEMIREWARD,
     "FixMatch": ("--model=FixMatch",),
     "targets from the network": ("--model.weak_pass=eval",),
     "SGD": ("--model.optimizer=sgd", "--model.lr=0.1", "--model.weight_decay=0.0005"),
@@ -22,7 +24,7 @@ LEVERS = {
     "unlabeled weight 0.5": ("--model.unlabeled_weight=0.5",),
 }
 SCREENED = {
-    2250: ("base", "airbench-128", "FreeMix", "targets from the network", "SGD", "rate 0.008", "2 operations"),
+    2250: ("base", "airbench-128", "FreeMix", "targets from the network", "SGD", "rate 0.008", "2 operations", "PabLO", "SemiReward"),
     250: ("base", "FreeMix", "SoftMatch", "FixMatch", "unlabeled weight 0.5"),
 }
 SCREEN_ROWS = [
@@ -31,7 +33,7 @@ SCREEN_ROWS = [
         f"screen {labels}",
         lever,
         (*SCREEN_BASE, *LEVERS[lever]),
-        shared_options=(f"--data.train_on_held_out={labels > 250}", "--trainer.max_steps=6000"),
+        shared_options=(f"--data.train_on_held_out={labels > 250 and lever != 'PabLO'}", "--trainer.max_steps=6000"),
         max_seeds=1,
     )
     for labels, levers in SCREENED.items()
