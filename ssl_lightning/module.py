@@ -59,8 +59,8 @@ class SSLModule(Model):
         compile_step: Use ``torch.compile``. On by default for long image runs on CUDA. False also
             turns off capturing the step as one CUDA graph.
         schedule: After the warm-up, FixMatch's cosine, or a straight line to zero.
-        weak_pass: Who scores the weak view: the network in evaluation mode, the averaged network, or
-            the pass with gradients, as in the published code of FixMatch.
+        weak_pass: How the weak view is scored. "eval": with running batch-norm statistics. "batch": with those
+            of this step's pass with gradients. "joint": inside that pass, as published. "average": by the average.
     """
 
     gradient_views: tuple[str, ...] = ("strong",)
@@ -95,7 +95,7 @@ class SSLModule(Model):
         skip_rejected: bool = True,
         compile_step: bool | None = None,
         schedule: optimization.Schedule | None = None,
-        weak_pass: Literal["eval", "average", "joint"] = "eval",
+        weak_pass: Literal["eval", "batch", "joint", "average"] = "eval",
     ) -> None:
         super().__init__(encoder, freeze, image_size, momentum, mixed_precision)
         self.save_hyperparameters(ignore=["encoder"] if isinstance(encoder, nn.Module) else [])
@@ -178,6 +178,8 @@ class SSLModule(Model):
         if views and self.weak_pass == "joint" and "weak" not in views:
             views = (*views, "weak")
         step = Step(batch, passes.labeled(batch.labeled), views, self.make_view, passes.learn, passes.look)
+        if self.weak_pass == "batch":
+            step.learn()  # which leaves its statistics for the weak view
         pseudo = self._pseudo_labels(step) if views else None
         skips_rejected = self.skip_rejected and self.ignores_rejected_rows and passes.can_skip_rows
         step.learn(pseudo.weight if pseudo and skips_rejected else None)
@@ -286,6 +288,8 @@ class SSLModule(Model):
     def on_train_start(self) -> None:
         self.train()
         self.average.follow(self.network)
+        if self.weak_pass == "batch":
+            self.network.keep_only_latest_statistics()
         wrapper = self.trainer.strategy.model
         if isinstance(wrapper, DistributedDataParallel) and self.device.type == "cpu" and distributed.world_size() > 2:
             wrapper.register_comm_hook(None, distributed.average_in_any_order)

@@ -27,6 +27,12 @@ class Network(nn.Module):
         """The running statistics of the normalisation layers."""
         return [buffer for name, buffer in self.named_buffers() if name.endswith(("running_mean", "running_var"))]
 
+    def keep_only_latest_statistics(self) -> None:
+        """Let evaluation mode use the last batch's statistics. Running means lag behind weights that move fast."""
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm):
+                layer.momentum = 1.0
+
 
 class WeightAverage(nn.Module):
     """Exponential moving average of a network's weights and batch-norm statistics.

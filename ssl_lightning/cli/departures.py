@@ -26,8 +26,8 @@ def _of_method(model: SSLModule) -> list[str]:
     has_own_weak_pass = model.target_view == "weak" and "weak" not in model.gradient_views
     if has_own_weak_pass and model.weak_pass == "average":
         sentences.append("The averaged network scored the weak view. For the papers' one pass: weak_pass=joint.")
-    if has_own_weak_pass and model.weak_pass == "eval":
-        sentences.append("The weak view had its own pass, in evaluation mode. For the papers' one: weak_pass=joint.")
+    if has_own_weak_pass and model.weak_pass in ("eval", "batch"):
+        sentences.append("The weak view had its own pass, without gradients. For the papers' one: weak_pass=joint.")
     if model.optimization.optimizer == "muon":
         sentences.append("The optimiser was Muon. The papers use optimizer=sgd, or adamw on a pretrained encoder.")
     if model.optimization.schedule != "fixmatch":

@@ -24,7 +24,17 @@ LEVERS = {
     "unlabeled weight 0.5": ("--model.unlabeled_weight=0.5",),
 }
 SCREENED = {
-    2250: ("base", "airbench-128", "FreeMix", "targets from the network", "SGD", "rate 0.008", "2 operations", "PabLO", "SemiReward"),
+    2250: (
+        "base",
+        "airbench-128",
+        "FreeMix",
+        "targets from the network",
+        "SGD",
+        "rate 0.008",
+        "2 operations",
+        "PabLO",
+        "SemiReward",
+    ),
     250: ("base", "FreeMix", "SoftMatch", "FixMatch", "unlabeled weight 0.5"),
 }
 SCREEN_ROWS = [

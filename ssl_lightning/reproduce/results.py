@@ -52,6 +52,7 @@ def result_of(job: Job, run: RunFolder, commit: str, jobs_at_once: int, wall_sec
         "splits": summary["labels_used"] | {"pool": summary["unlabeled_rows"], "test": summary["test_rows"]},
         "steps": summary["steps"],
         "training_seconds": round(summary["seconds"], 1),
+        "seconds_per_step": summary["seconds_per_step"] and round(summary["seconds_per_step"], 5),
         "wall_seconds": wall_seconds and round(wall_seconds, 1),
         "jobs_at_once": jobs_at_once,
         "commit": commit,

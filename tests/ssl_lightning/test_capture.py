@@ -50,7 +50,7 @@ def trained(method, *callbacks, options=None, **settings):
         ("FixMatch", {}, lambda: [PabLO(0.4, every=3)]),
         ("FixMatch", {"threshold": 0.5}, lambda: [SemiReward(first_stage=0.5)]),
         ("FixMatch", {"threshold": 0.5}, lambda: [SemiReward(paper=True, first_stage=0.5)]),
-        ("FlexMatch", {"threshold": 0.55}, lambda: []),
+        ("FlexMatch", {"threshold": 0.55, "weak_pass": "batch"}, lambda: []),
         ("FreeMatch", {"weak_pass": "average", "schedule": "linear"}, lambda: [PabLO(0.4, every=3)]),
         ("SoftMatch", {"optimizer": "adamw", "lr": 3e-4}, lambda: []),
         ("FreeMix", {"encoder": "airbench-8", "lr": 3e-4}, lambda: []),

@@ -113,6 +113,15 @@ def test_batch_norm_sees_the_gradient_pass_only_and_the_average_follows():
     assert_close(model.average.network.encoder.model.running_mean.cpu(), torch.full((40,), 0.9 * seen))
 
 
+def test_the_weak_view_can_take_the_statistics_of_its_own_steps_gradient_pass():
+    model, recorder = ssl.FixMatch(0.0, encoder=nn.BatchNorm1d(40, affine=False), weak_pass="batch"), Recorder()
+    fit(model, Blobs(views=Views()), 3, recorder)
+    step = recorder.outputs[-1]["step"]
+    seen = torch.cat([step.batch.labeled, step.batch.unlabeled])
+    expected = (step.batch.unlabeled - seen.mean(dim=0)) / (seen.var(dim=0) + 1e-5).sqrt()
+    assert_close(step["weak"].features, expected)
+
+
 def test_validation_and_refits_leave_training_mode_and_statistics_alone():
     class Check(Callback):
         def on_train_batch_end(self, trainer, pl_module, *args):
