@@ -23,6 +23,7 @@ from ssl_lightning.datamodules.decoding import RawRows, prefetch, report_faults
 from ssl_lightning.datamodules.overview import overview
 from ssl_lightning.datamodules.readers.labels import parse_values
 from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.datamodules.sampling import LabeledStream, Loader, RowStream, SizedLoader
 from ssl_lightning.datamodules.splits import SPLITS, Splits, link_rows, stratified_parts
 from ssl_lightning.datamodules.stores import FileStore, Store, TensorStore
@@ -79,6 +80,7 @@ class SSLDataModule(LightningDataModule):
         self.batch_seed = self.seed  # a model puts its run's seed here
         self.num_workers, self.skip_unreadable = num_workers, skip_unreadable
         self._asked_batches, self._asked_views = (labeled_batch, unlabeled_batch), views
+        self.origins: dict[int, Origin] = {}  # of the labels that are not the source's own
         self._bound_to: Encoder | None = None
         self._frozen = self._held_out = self._reused = False
 
@@ -128,6 +130,9 @@ class SSLDataModule(LightningDataModule):
         """The readable rows of one part of the listing, with or without a label."""
         chosen = self.readable if part is None else self.readable & (self._parts == part)
         return np.flatnonzero(chosen if labeled is None else chosen & (self._has_label == labeled))
+
+    def origin_of(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([self.origins.get(row, Origin.SAMPLE) for row in rows.tolist()], int)
 
     def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, purpose])
@@ -269,6 +274,7 @@ class SSLDataModule(LightningDataModule):
     def split_as_format_1(self, spec: DataSpec | None) -> Splits:
         """Draw as for a checkpoint that holds no split: with the settings in ``spec``, or else the present ones."""
         earlier = self._without_near_copies()
+        earlier.origins = {}
         if spec is not None:
             earlier.seed, earlier._held_out = spec.seed, spec.held_out
         return earlier.split(earlier._held_out)

@@ -8,6 +8,7 @@ import numpy as np
 from ssl_lightning.batch import TrainedOn
 from ssl_lightning.datamodules.base import Splits, SSLDataModule
 from ssl_lightning.datamodules.copies import near_copies
+from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.datamodules.splits import apart_from, join_units, spare_last_labels, stratified_parts
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError
@@ -71,18 +72,27 @@ class OwnDataModule(SSLDataModule):
         return stratified_parts(rows, cuts, self.strata, self.units, self.rng(purpose))
 
     def _spare(self, taken: np.ndarray, labeled: np.ndarray) -> np.ndarray:
-        return spare_last_labels(taken, labeled, self.strata, self.units)
+        whole_units = np.setdiff1d(labeled, apart_from(labeled, taken, self.units))
+        with_mates = np.concatenate([taken, np.setdiff1d(whole_units, taken)])
+        return taken[np.isin(taken, spare_last_labels(with_mates, labeled, self.strata, self.units))]
+
+    def _testable(self, labeled: np.ndarray, enough: int) -> np.ndarray:
+        """Never a model's guesses, and rows that were picked for being doubtful only if the others are too few."""
+        origins = self.origin_of(labeled)
+        unpicked = labeled[origins < Origin.PICKED]
+        return unpicked if len(unpicked) >= enough else labeled[origins != Origin.GUESSED]
 
     def split(self, held_out: bool) -> Splits:
         labeled = self.rows_of("train", labeled=True)
         test = apart_from(self.rows_of("test", labeled=True), labeled, self.units)
         if not len(test) and not self._frozen:  # on cached features, cross-validation is cheap
-            test = self._spare(self._draw(labeled, [min(len(labeled) // FOLDS, MAX_HELD_OUT_ROWS)], 2)[0], labeled)
+            testable = self._testable(labeled, FOLDS * MIN_TEST_ROWS)
+            test = self._spare(self._draw(testable, [min(len(testable) // FOLDS, MAX_HELD_OUT_ROWS)], 2)[0], labeled)
             test = test if len(test) >= MIN_TEST_ROWS else test[:0]
-        return self._split_around(test, held_out)
+        return self._split_around(test, labeled, held_out)
 
-    def _split_around(self, test: np.ndarray, held_out: bool) -> Splits:
-        labeled = np.setdiff1d(self.rows_of("train", labeled=True), test)
+    def _split_around(self, test: np.ndarray, labeled: np.ndarray, held_out: bool) -> Splits:
+        labeled = apart_from(labeled, test, self.units)
         val = apart_from(self.rows_of("val", labeled=True), np.concatenate([labeled, test]), self.units)
         pool = apart_from(self.rows_of("train", labeled=False), np.concatenate([val, test]), self.units)
         splits = {"labeled": labeled, "unlabeled": pool, "val": val, "test": test}
@@ -91,9 +101,12 @@ class OwnDataModule(SSLDataModule):
     def _hold_out(self, labeled: np.ndarray) -> Splits:
         quarter = min(max(len(labeled) // 4, MIN_TH_ROWS), MAX_HELD_OUT_ROWS)
         num_cal, num_th = (quarter if asked is None else asked for asked in (self.num_cal, self.num_th))
-        cal, th, rest = self._draw(labeled, [num_cal, num_cal + num_th], 3)
+        cal, th, _ = self._draw(labeled, [num_cal, num_cal + num_th], 3)
+        if not len(cal) or not len(th):  # one large unit may lie across a whole part; leave such units to training
+            unit_sizes = np.bincount(self.units[labeled])[self.units[labeled]]
+            cal, th, _ = self._draw(labeled[unit_sizes <= min(num_cal, num_th)], [num_cal, num_cal + num_th], 3)
         taken = self._spare(np.concatenate([cal, th]), labeled)
-        if not len(rest) or not len(cal) or not len(th):
+        if len(cal) + len(th) == len(labeled) or not len(cal) or not len(th):
             raise UsageError(
                 f"The plug-in needs cal and th rows ({num_cal} and {num_th}) besides rows to train on, but "
                 f"{len(labeled)} rows have labels. Label more rows, change --data.num_cal and --data.num_th, "
@@ -108,7 +121,9 @@ class OwnDataModule(SSLDataModule):
     def folds(self) -> Iterator[Self]:
         """Copies for cross-validation, each with a fifth of the labels as its test rows."""
         labeled = self.rows_of("train", labeled=True)
-        parts = self._draw(labeled, [len(labeled) * fold // FOLDS for fold in range(1, FOLDS)], 2)
+        labeled = labeled[self.origin_of(labeled) != Origin.GUESSED]  # the guessing model knew every fold's labels
+        testable = self._testable(labeled, MIN_TEST_ROWS)
+        parts = self._draw(testable, [len(testable) * fold // FOLDS for fold in range(1, FOLDS)], 2)
         tests = [test for part in parts if len(test := self._spare(part, labeled))]
         if sum(map(len, tests)) >= MIN_TEST_ROWS:
-            yield from (self.with_splits(self._split_around(test, self._held_out)) for test in tests)
+            yield from (self.with_splits(self._split_around(test, labeled, self._held_out)) for test in tests)

@@ -65,7 +65,7 @@ class SourceDataModule(OwnDataModule):
             pool = read_source(path, labeled=False, **columns, rules=rules, without=[self.source, *self.label_files])
             listing = listing.extend(pool, "unlabeled/")
         for file in self.label_files:
-            lay_over(listing, file, rules)
+            lay_over(listing, file, rules, self.origins)
         if rules.format_1 or rules.regression:
             return listing
         check_held_out_classes(listing, self.source)

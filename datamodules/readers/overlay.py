@@ -8,27 +8,30 @@ from ssl_lightning.datamodules.readers.label_cells import read_labels
 from ssl_lightning.datamodules.readers.labels import label_key, merge_labels
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.rules import Rules
-from ssl_lightning.datamodules.readers.sheets import Entry, RowFinder, content_column, read_sheet
+from ssl_lightning.datamodules.readers.sheets import Entry, Origin, RowFinder, content_column, read_sheet
 from ssl_lightning.datamodules.readers.spreadsheet import unescape
 from ssl_lightning.errors import UsageError
 
 
-def lay_over(listing: Listing, path: str | Path, rules: Rules) -> None:
-    """Give the listing's rows the labels in the table at ``path``."""
+def lay_over(listing: Listing, path: str | Path, rules: Rules, origins: dict[int, Origin]) -> None:
+    """Give the listing's rows the labels in the table at ``path``, and note in ``origins`` how each got its label."""
     entries = [entry for entry in read_sheet(path, listing) if entry.label.strip()]
     given = _by_id_alone(listing, path, entries) if rules.format_1 else _new_labels(listing, path, entries, rules)
-    for row, label in given.items():
-        listing.labels[row] = label
+    for row, entry in given.items():
+        is_new = listing.labels[row] is None or origins.get(row) == Origin.GUESSED
+        if is_new or (row in origins and entry.origin == Origin.SAMPLE):  # a corrected label keeps its origin
+            origins[row] = entry.origin
+        listing.labels[row] = entry.label
     listing.labels, merges = merge_labels(listing.labels, rules)
     listing.notes += [f"Took {len(given):,} labels from {path}.", *merges]
 
 
-def _by_id_alone(listing: Listing, path: str | Path, entries: list[Entry]) -> dict[int, str]:
+def _by_id_alone(listing: Listing, path: str | Path, entries: list[Entry]) -> dict[int, Entry]:
     rows = _rows_of(listing, path, [entry._replace(content="") for entry in entries])
-    return {row: unescape(entry.label) for row, entry in zip(rows, entries, strict=True)}
+    return {row: entry._replace(label=unescape(entry.label)) for row, entry in zip(rows, entries, strict=True)}
 
 
-def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules: Rules) -> dict[int, str]:
+def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules: Rules) -> dict[int, Entry]:
     if rejected := sum(entry.is_rejected for entry in entries):
         listing.notes.append(f"{path}: left out {rejected:,} guesses whose 'accepted' is false.")
     entries = [entry for entry in entries if not entry.is_rejected]
@@ -39,10 +42,10 @@ def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules:
 
     _refuse_two_kinds_of_id(listing, path, labeled)
 
-    given: dict[int, str] = {}
+    given: dict[int, Entry] = {}
     contradictions, changes, overruled = [], [], []
     for row, entry in zip(_rows_of(listing, path, labeled), labeled, strict=True):
-        earlier = given.get(row) or listing.labels[row]
+        earlier = given[row].label if row in given else listing.labels[row]
         if earlier is not None and label_key(earlier) != label_key(entry.label):
             conflict = f"id {listing.ids[row]} ({earlier!r}, then {entry.label!r})"
             if row in given:
@@ -52,7 +55,7 @@ def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules:
                 continue
             else:
                 changes.append(conflict)
-        given[row] = entry.label
+        given[row] = entry
     if contradictions:
         raise UsageError(f"{path}: its labels contradict each other for {name_some(contradictions)}. Keep one of each.")
     if changes:
@@ -60,8 +63,9 @@ def _new_labels(listing: Listing, path: str | Path, entries: list[Entry], rules:
     if overruled:
         listing.notes.append(f"{path}: kept the earlier label where a guess contradicts it: {name_some(overruled)}.")
     if not rules.regression:
-        check_same_coding({*given.values()}, classes, path)
-        _refuse_slips(path, [*given.values()], classes)
+        labels = [entry.label for entry in given.values()]
+        check_same_coding({*labels}, classes, path)
+        _refuse_slips(path, labels, classes)
     return given
 
 

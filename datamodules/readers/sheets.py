@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,17 @@ from ssl_lightning.datamodules.readers.spreadsheet import unescape
 from ssl_lightning.datamodules.readers.tables import read_table, rejected_guesses
 
 CELL_CHARACTERS = 30_000  # spreadsheets cut a cell at 32,767
+PICKED_COLUMN, PICKED_MARK = "picked_as", "doubtful"
 MIN_SKELETON = 8  # fewer Latin letters and digits do not tell two texts apart
+
+
+class Origin(IntEnum):
+    """How a row came to have a label, which decides whether a model may be tested on it."""
+
+    SAMPLE = 0  # in the source, or in an audit
+    UNKNOWN = 1  # in a table of labels that does not say how its rows were chosen
+    PICKED = 2  # listed in next.csv for being doubtful
+    GUESSED = 3  # by a model
 
 
 class Entry(NamedTuple):
@@ -27,6 +38,13 @@ class Entry(NamedTuple):
     key: str  # an audit's own name for the row
     is_rejected: bool  # a guess that ``label`` did not accept
     is_guess: bool  # a label of a model, not of a person
+    is_picked: bool  # listed for being doubtful
+
+    @property
+    def origin(self) -> Origin:
+        if self.is_guess:
+            return Origin.GUESSED
+        return Origin.PICKED if self.is_picked else Origin.SAMPLE if self.key else Origin.UNKNOWN
 
 
 def content_column(listing: Listing) -> str:
@@ -49,10 +67,13 @@ def read_sheet(path: str | Path, listing: Listing) -> list[Entry]:
     contents = own or columns.get(content_column(listing), blank)
     # An audited row has the confidence 1, and a person's label.
     guesses = [cell.strip().startswith(("0.", "0,")) for cell in columns.get("confidence", blank)]
+    unmarked = [PICKED_MARK] * len(table) if Path(path).stem == "next" else blank  # as the first release wrote it
+    picked = [cell.strip() == PICKED_MARK for cell in columns.get(name_key(PICKED_COLUMN), unmarked)]
     cells = zip(table["id"], table["label"], contents, columns.get("key", blank), strict=True)
+    flags = zip(rejected_guesses(table), guesses, picked, strict=True)
     return [
-        Entry(unescape(row_id.strip()), label, content.strip(), key.strip(), rejected, guess)
-        for (row_id, label, content, key), rejected, guess in zip(cells, rejected_guesses(table), guesses, strict=True)
+        Entry(unescape(row_id.strip()), label, content.strip(), key.strip(), *row_flags)
+        for (row_id, label, content, key), row_flags in zip(cells, flags, strict=True)
     ]
 
 

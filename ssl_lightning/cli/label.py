@@ -17,6 +17,7 @@ from ssl_lightning.cli.scoring import score_rows
 from ssl_lightning.cli.tables import check_output, result_table, save_sheet, save_table
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.readers.listing import name_some
+from ssl_lightning.datamodules.readers.sheets import PICKED_COLUMN, PICKED_MARK
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.files import holds_users_work
 from ssl_lightning.module import SSLModule
@@ -145,9 +146,12 @@ def _offer_audit(folder: RunFolder, sheet: Audit, size: int | None, max_error: f
     if test["true"]:
         wrong = np.not_equal(test["true"], test["predicted"])[np.argsort(test["confidence"])[::-1]]
         print(f"Estimated from {len(wrong):,} test rows, an audit would certify at {100 * max_error:g}% error:")
+        is_lower_bound = folder.summary.exists() and read_json(folder.summary).get("is_lower_bound")
         for rows in sorted({min(rows, pool_size) for rows in AUDIT_SIZES}):
             share = expected_coverage(wrong, pool_size, rows, max_error, confidence)
-            print(f"  {rows:>5,} audited rows: about {share:.0%} of the pool")
+            print(f"  {rows:>5,} audited rows: {'at least' if is_lower_bound else 'about'} {share:.0%} of the pool")
+        if is_lower_bound:
+            print("These are lower bounds: rows that were picked for being doubtful are harder than the pool.")
     if size is not None or not holds_users_work(sheet.path):
         default = sheet.issued_sizes[-1] if sheet.issued_sizes else min(DEFAULT_AUDIT_SIZE, math.ceil(pool_size / 2))
         sheet.write(min(size or default, pool_size))
@@ -177,6 +181,7 @@ def _list_next_rows(
     candidates = data.rng(6).permutation(free)[:NEXT_CANDIDATES]
     features = model.infer(data, torch.from_numpy(pool[candidates]), model.average.network).features.cpu()
     chosen = most_informative(features, torch.from_numpy(scores[candidates]), NEXT_ROWS)
-    save_sheet(path, labeling_sheet(data.listing, pool[candidates[chosen.numpy()]]))
+    listed = labeling_sheet(data.listing, pool[candidates[chosen.numpy()]])
+    save_sheet(path, listed.assign(**{PICKED_COLUMN: PICKED_MARK}))
     options = shlex.join(word for file in (*_label_files(data), path) for word in ("--data.labels", str(file)))
     print(f"For a better model, label the rows in {path}, and fit again with {options}")

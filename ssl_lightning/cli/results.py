@@ -1,6 +1,7 @@
 """Testing a finished run, and writing what summary.json and the report say about it."""
 
 import copy
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ssl_lightning.cli.examples import pick_examples
 from ssl_lightning.cli.side_training import train_like
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.own import OwnDataModule
+from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.files import holds_users_work
 from ssl_lightning.methods import Supervised
 from ssl_lightning.module import SSLModule
@@ -92,6 +94,30 @@ def _thresholds_in_use(model: SSLModule, plugins: Sequence[Plugin]) -> Tensor | 
     return model.class_thresholds()
 
 
+def _how_rows_were_chosen(data: SSLDataModule, tested: np.ndarray, cross_validated: bool) -> dict[str, Any]:
+    """What the origins of the labels mean for the test figures."""
+    of_tested = Counter(data.origin_of(tested).tolist())
+    of_others = Counter(data.origin_of(np.setdiff1d(data.all_labeled_rows().numpy(), tested)).tolist())
+    notes = []
+    if count := of_tested[Origin.PICKED]:
+        notes.append(
+            f"{count:,} of these rows were picked for being doubtful, so the accuracy is a lower bound for the pool. "
+            "For an estimate, label rows that are drawn at random, such as an audit's."
+        )
+    elif count := of_tested[Origin.UNKNOWN] if not data.is_regression else 0:
+        notes.append(
+            f"{count:,} of these labels come from --data.labels. If their rows were picked for being doubtful, as "
+            "those of next.csv are, the accuracy is a lower bound for the pool."
+        )
+    is_lower_bound = bool(notes)
+    if (count := of_others[Origin.PICKED]) and len(tested):
+        notes.append(f"{count:,} more labels are of rows picked for being doubtful: they train, and do not test.")
+    if (count := of_others[Origin.GUESSED]) and len(tested):
+        effect = "are left out of cross-validation" if cross_validated else "flatter this one if it knew the test rows"
+        notes.append(f"{count:,} more labels are an earlier model's guesses. They do not test, and {effect}.")
+    return {"is_lower_bound": is_lower_bound, "test_notes": notes}
+
+
 def write_results(
     run: RunFolder,
     trainer: Trainer,
@@ -129,6 +155,7 @@ def write_results(
         "unlabeled_rows": model.spec.pool_size,
         "cross_validated": cross_validated,
         **score_test_rows({key: values.numpy() for key, values in test.items()}, model.spec.classes),
+        **_how_rows_were_chosen(data, test["rows"].numpy(), cross_validated),
         "differs_from_paper": departures(model, plugins),
         "warnings": [*watchdog.warnings.values()],
     }

@@ -1,10 +1,9 @@
-import contextlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from kit import Net, blobs, class_folders, fit
 from PIL import Image
@@ -41,20 +40,22 @@ def bound(data, encoder="features", frozen=True, held_out=False):
     return data
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow], phases=[Phase.generate])
 @given(st.lists(ROW, min_size=60, max_size=120), st.booleans(), st.booleans())
 def test_splits_are_disjoint_keep_every_class_and_cut_no_group_or_duplicate(rows, frozen, held_out):
     rows = [(-1, "a", None), (-2, "b", None), *rows]
-    with contextlib.suppress(UsageError):  # too few labels for cal and th
-        data = bound(Listed(rows), frozen=frozen, held_out=held_out)
-        for each in [data, *data.folds()]:
-            splits = {name: [rows[row] for row in members] for name, members in each.splits.items()}
-            assert len(torch.cat([*each.splits.values()]).unique()) == sum(map(len, splits.values()))
-            assert {label for _, label, _ in splits["labeled"]} == {label for _, label, _ in rows} - {None}
-            assert {label for _, label, _ in splits["unlabeled"]} <= {None}
-            for held, others in [("test", "labeled unlabeled cal th"), ("cal", "labeled"), ("th", "labeled cal")]:
-                seen = {part for name in others.split() for value, _, group in splits[name] for part in (value, group)}
-                assert not {part for value, _, group in splits[held] for part in (value, group)} & seen - {None}
+    # Groups may tie all the drawn rows together; these free labels keep cal and th possible.
+    rows += [(-3 - index, "ab"[index % 2], None) for index in range(90)]
+    data = bound(Listed(rows), frozen=frozen, held_out=held_out)
+    assert bool(len(data.splits["cal"])) == (held_out and len(data.splits["unlabeled"]) > 0)
+    for each in [data, *data.folds()]:
+        splits = {name: [rows[row] for row in members] for name, members in each.splits.items()}
+        assert len(torch.cat([*each.splits.values()]).unique()) == sum(map(len, splits.values()))
+        assert {label for _, label, _ in splits["labeled"]} == {label for _, label, _ in rows} - {None}
+        assert {label for _, label, _ in splits["unlabeled"]} <= {None}
+        for held, others in [("test", "labeled unlabeled cal th"), ("cal", "labeled"), ("th", "labeled cal")]:
+            seen = {part for name in others.split() for value, _, group in splits[name] for part in (value, group)}
+            assert not {part for value, _, group in splits[held] for part in (value, group)} & seen - {None}
 
 
 def test_folds_for_cross_fitting_keep_groups_whole_and_spread_classes():
