@@ -29,3 +29,18 @@ def encoders(tmp_path_factory):
     from tiny_models import write_all
 
     return write_all(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture
+def blank_head(monkeypatch):
+    """On frozen features a head starts at the class means, which is accurate already. From zero it has to learn."""
+    from ssl_lightning.model import Model
+
+    start = Model._start_on_features
+
+    def start_at_zero(model, data):
+        start(model, data)
+        if isinstance(model.network.head, torch.nn.Linear):
+            torch.nn.init.zeros_(model.network.head.weight)
+
+    monkeypatch.setattr(Model, "_start_on_features", start_at_zero)

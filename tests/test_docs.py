@@ -69,6 +69,7 @@ def test_examples_run_and_links_lead_somewhere(page, stand_ins):
         )
 
 
+@pytest.mark.usefixtures("blank_head")
 def test_the_example_method_is_short_and_learns_through_the_command_line(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     command("fit --data=kit.Blobs --model=margin_match.MarginMatch --model.gap=0.5 --trainer.max_steps=30 --out=run")

@@ -18,6 +18,7 @@ def share_right(predictions):
 
 
 @pytest.mark.parametrize(("encoder", "write"), KINDS)
+@pytest.mark.usefixtures("blank_head")
 def test_own_folder_trains_cross_validates_and_predicts_without_its_sources(encoders, encoder, write):
     shutil.copytree(encoders[encoder], "encoder")
     class_folders("data", write)

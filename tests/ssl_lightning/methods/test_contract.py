@@ -52,6 +52,7 @@ class UnlabeledGradient(Callback):
 
 
 @pytest.mark.parametrize(("name", "extras", "task"), [case for case in CASES if is_valid(*case)])
+@pytest.mark.usefixtures("blank_head")
 def test_fits_in_bf16_learns_from_the_pool_and_reloads(name, extras, task):
     (model, plugins), spy = make(name, extras), UnlabeledGradient()
     fitted = fit(model, Blobs(task=task, spread=1.0), 24, *plugins, spy, precision="bf16-mixed")
@@ -60,7 +61,7 @@ def test_fits_in_bf16_learns_from_the_pool_and_reloads(name, extras, task):
     if task == "classification":
         assert fitted.callback_metrics["val_accuracy"] > 0.8
     else:
-        assert fitted.callback_metrics["val_mae"] < 20 / 3  # what always answering the median gets
+        assert fitted.callback_metrics["val_mae"] < 6  # always answering the median gets 20 / 3
 
     fitted.save_checkpoint("model.ckpt")
     loaded = ssl.SSLModule.load_from_checkpoint("model.ckpt", encoder=Net(noisy=name != "NeighborMatch"))
@@ -97,6 +98,7 @@ def test_the_order_of_plug_ins_does_not_matter():
 
 
 @pytest.mark.parametrize("name", methods.__all__)
+@pytest.mark.usefixtures("blank_head")
 def test_two_classes_with_four_labels_each(name):
     inputs, labels = blobs(208, classes=2)
     model = getattr(ssl, name)()
@@ -105,6 +107,7 @@ def test_two_classes_with_four_labels_each(name):
 
 
 @pytest.mark.parametrize("name", methods.__all__)
+@pytest.mark.usefixtures("blank_head")
 def test_an_empty_pool_trains_on_labels_alone(name, capsys):
     inputs, labels = blobs(30)
     model = getattr(ssl, name)()
