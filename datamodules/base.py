@@ -20,7 +20,7 @@ from ssl_lightning.batch import NO_LABEL, Batch, DataSpec, EvalBatch, Preprocess
 from ssl_lightning.datamodules import run_split
 from ssl_lightning.datamodules.cache import digest
 from ssl_lightning.datamodules.decoding import RawRows, prefetch, report_faults
-from ssl_lightning.datamodules.overview import overview
+from ssl_lightning.datamodules.overview import overview, split_table
 from ssl_lightning.datamodules.readers.labels import parse_values
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.readers.sheets import Origin
@@ -263,10 +263,14 @@ class SSLDataModule(LightningDataModule):
         """Take over the splits of a trained model, and say whether these are its rows."""
         to_train = self.trainer is not None and self.trainer.state.fn == TrainerFn.FITTING
         splits = run_split.splits_of_run(self, run, to_train)
-        if splits is not None:
-            self._held_out = run.spec.held_out
-            self._use_splits(splits)
-        return splits is not None
+        if splits is None:
+            return False
+        replaces_others = self._bound_to is not None and self.spec.fingerprint != run.spec.fingerprint
+        self._held_out = run.spec.held_out
+        self._use_splits(splits)
+        if replaces_others and distributed.rank() == 0 and self.prints_overview:
+            print(f"The model keeps the splits that it was trained with:\n{split_table(self)}", flush=True)
+        return True
 
     def refuse_training_rows(self, run: TrainedOn, split: str) -> None:
         run_split.refuse_training_rows(self, run, split)

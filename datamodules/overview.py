@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 SHOWN_CLASSES = 40
 
 
-def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
+def split_table(data: "SSLDataModule") -> str:
+    """The rows of each class in each split."""
     splits = {name: rows.numpy() for name, rows in data.splits.items() if len(rows) or name == "unlabeled"}
     table = pd.DataFrame({name: [len(rows)] for name, rows in splits.items()}, index=["all"])
-    notes = [*data.listing.notes]
     if data.classes is not None:
         counts = pd.DataFrame(
             {
@@ -28,8 +28,14 @@ def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
             index=data.classes,
         )
         table = pd.concat([counts.astype(str), table.astype(str)])[[*splits]].fillna("")
-        if missing := [*counts.index[counts["labeled"] == 0]]:
-            notes.append(f"No training row has the label {name_some(missing)}. Label a few, or it is never predicted.")
+    return table.to_string(max_rows=SHOWN_CLASSES)
+
+
+def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
+    splits, notes = data.splits, [*data.listing.notes]
+    trained = set(data.strata[splits["labeled"].numpy()].tolist())
+    if missing := [name for index, name in enumerate(data.classes or []) if index not in trained]:
+        notes.append(f"No training row has the label {name_some(missing)}. Label a few, or it is never predicted.")
     if not len(splits["unlabeled"]):
         notes.append("There are no unlabeled rows, so training uses the labels alone.")
     used = np.concatenate([*data.splits.values()])
@@ -45,4 +51,4 @@ def overview(data: "SSLDataModule", encoder: Encoder, frozen: bool) -> str:
     heading = f"{len(data.listing):,} {data.modality} rows. Encoder: {name}{', frozen' if frozen else ''}."
     unlabeled_batch = data.unlabeled_batch if len(splits["unlabeled"]) else 0
     heading += f" A batch has {data.labeled_batch:,} labeled and {unlabeled_batch:,} unlabeled rows."
-    return printable("\n".join([heading, table.to_string(max_rows=SHOWN_CLASSES), *notes]))
+    return printable("\n".join([heading, split_table(data), *notes]))
