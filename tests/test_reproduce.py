@@ -6,6 +6,7 @@ import official
 import pytest
 from kit import command, read_csv, summary
 
+from benchmarks import tables
 from ssl_lightning import UsageError
 from ssl_lightning.cli.parsing import build
 from ssl_lightning.reproduce import results
@@ -93,6 +94,18 @@ def test_the_table_has_the_mean_and_the_sample_deviation_of_the_seeds(monkeypatc
         "row,labels,published,mean,sd,seeds,commit,device",
         "cifar10 FixMatch,250,88.15,87.00,4.24,2,abc,H100",  # 90 and 84: sqrt(3^2 + 3^2)
     ]
+
+
+def test_the_manuals_tables_are_made_from_the_committed_results():
+    texts = [page.read_text(encoding="utf-8") for page in tables.PAGES]
+    assert any(map(tables.SLOT.search, texts))
+    assert [*map(tables.filled_in, texts)] == texts, "Run python -m benchmarks.tables."
+
+
+def test_every_shipped_result_is_a_whole_run_of_a_row():
+    shipped = results.read_results([results.SHIPPED])
+    assert len(shipped) == len([*results.SHIPPED.iterdir()]) > 0  # so none has overrides
+    assert {name for name, _ in shipped} <= {row.name for row in ROWS}
 
 
 def test_a_failed_job_is_named_with_its_cause(capsys):
