@@ -4,7 +4,6 @@ import copy
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -27,6 +26,7 @@ from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.datamodules.sampling import LabeledStream, Loader, RowStream, SizedLoader
 from ssl_lightning.datamodules.splits import SPLITS, Splits, link_rows, stratified_parts
 from ssl_lightning.datamodules.stores import FileStore, Store, TensorStore
+from ssl_lightning.datamodules.survey import survey
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.encoders.defaults import default_encoder
 from ssl_lightning.errors import UsageError, require
@@ -81,7 +81,7 @@ class SSLDataModule(LightningDataModule):
         self.num_workers, self.skip_unreadable = num_workers, skip_unreadable
         self._asked_batches, self._asked_views = (labeled_batch, unlabeled_batch), views
         self.origins: dict[int, Origin] = {}  # of the labels that are not the source's own
-        self._bound_to: Encoder | None = None
+        self._bound_to: tuple[Encoder, Preprocessing] | None = None
         self._frozen = self._held_out = self._reused = False
 
     def read(self) -> Listing:
@@ -168,10 +168,9 @@ class SSLDataModule(LightningDataModule):
                 "Label a few rows of at least one other class or value."
             )
 
-    def adapt(self, preprocessing: Preprocessing) -> Preprocessing:
-        if self.native_size and self.native_size < preprocessing.crop:
-            return replace(preprocessing, resize=self.native_size, crop=self.native_size)
-        return preprocessing
+    def adapt(self, encoder: Encoder) -> Preprocessing:
+        """The preprocessing for this encoder on these rows."""
+        return survey(self.listing, encoder, self.native_size)
 
     def bind(
         self, encoder: Encoder, frozen: bool, held_out: bool, reused: bool = False, run: TrainedOn | None = None
@@ -181,8 +180,10 @@ class SSLDataModule(LightningDataModule):
         ``held_out`` asks for cal and th. ``reused`` says that the model learns from them, so val must not hold them.
         ``run`` is what a trained model knows of its data: if these are its rows, it gets its own splits.
         """
+        if not encoder.is_prepared:
+            encoder.prepare_for(self.adapt(encoder))
         held_out = held_out or reused
-        same_rows = self._bound_to is encoder and self._frozen == frozen
+        same_rows = self._bound_to == (encoder, encoder.preprocessing) and self._frozen == frozen
         if same_rows and (not held_out or (self._held_out and self._reused == reused)):
             if run is not None:
                 self.use_split_of(run)
@@ -203,7 +204,7 @@ class SSLDataModule(LightningDataModule):
             self._store_rows(encoder)
         if run is None or not self.use_split_of(run):
             self._use_splits(self.split(held_out))
-        self._bound_to = encoder
+        self._bound_to = (encoder, encoder.preprocessing)
         if distributed.rank() == 0 and self.prints_overview:
             print(overview(self, encoder, frozen), flush=True)
 
@@ -218,6 +219,8 @@ class SSLDataModule(LightningDataModule):
         vars(self).pop("units", None)
         self._without_near_copies().split(self._held_out)  # refuse a wrong size before the slow part
         self.store = raw.encode(encoder) if self._frozen else raw.pack()
+        self.readable = np.ones(count, bool)
+        listing.notes += raw.notes(listing.ids)
         if raw.faults:
             listing.notes.append(report_faults(raw.faults, listing.ids, self.skip_unreadable))
             self.readable[[*raw.faults]] = False
@@ -365,7 +368,8 @@ class SSLDataModule(LightningDataModule):
 
     def _eval_loader(self, split: str) -> Any:
         rows = self.splits[split]
-        size = (8192 if self._frozen else 256) * distributed.world_size()
+        unfrozen = 16 if self.modality == "audio" else 256  # clips are padded to the longest
+        size = (8192 if self._frozen else unfrozen) * distributed.world_size()
 
         def load(chunk: Tensor) -> EvalBatch:
             share = distributed.shard(chunk)

@@ -1,18 +1,35 @@
-"""Caches that interrupted runs, ranks and other jobs can share: each file appears by one rename."""
+"""Caches that interrupted runs, ranks and other jobs can share.
 
+Each file appears by one rename, and is checked when it is read. What is missing or damaged is computed
+again, and what cannot be written is done without.
+"""
+
+import atexit
+import functools
 import hashlib
+import io
+import logging
+import shutil
+import tempfile
 import uuid
+import zipfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from filelock import FileLock
 
+from ssl_lightning.errors import UsageError
 from ssl_lightning.files import atomic, cache_folder, file_digest
 
 KEY = np.dtype("V16")
+DAMAGE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile)
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 def digest(*parts: Any) -> bytes:
@@ -25,15 +42,48 @@ def digest(*parts: Any) -> bytes:
     return state.digest()[:16]
 
 
-def cached_file(name: str, write: Callable[[Path], None]) -> Path:
-    """The file called ``name``, which the first process to ask for it writes while the others wait."""
-    path = cache_folder("rows") / name
-    if not path.exists():
+def read_array(path: Path, name: str) -> np.ndarray:
+    """From the archive that ``np.savez`` wrote at the end of this file, after its checksum has matched."""
+    with zipfile.ZipFile(path) as archive:
+        return np.load(io.BytesIO(archive.read(f"{name}.npy")))
+
+
+@functools.cache
+def _warn_once(cache: Path) -> None:
+    log.warning("Cannot write to the cache %s, so the next run repeats this work. Set SSL_LIGHTNING_CACHE.", cache)
+
+
+class SharedFile:
+    """A file that the first process to miss it writes, while the others wait."""
+
+    def __init__(self, name: str, write: Callable[[Path], None]) -> None:
+        self.path = cache_folder("rows", required=False) / name
+        self._write = write
+
+    def read(self, reader: Callable[[Path], T]) -> T:
+        """What ``reader`` returns. If it finds the file missing or damaged, the file is written again."""
+        with suppress(*DAMAGE):
+            return reader(self.path)
+        try:
+            return self._rebuild(reader)
+        except (OSError, UsageError) as error:
+            if not isinstance(error.__cause__ or error, OSError):
+                raise
+        _warn_once(cache_folder("", required=False))
+        folder = tempfile.mkdtemp(prefix="ssl-lightning-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        self.path = Path(folder) / self.path.name
+        return self._rebuild(reader)
+
+    def _rebuild(self, reader: Callable[[Path], T]) -> T:
+        cache_folder("", required=False)  # if it was deleted, it comes back as private as it was
+        path = self.path
         with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                with atomic(path) as partial:
-                    write(partial)
-    return path
+            with suppress(*DAMAGE):
+                return reader(path)
+            with atomic(path) as partial:
+                self._write(partial)
+            return reader(path)
 
 
 class RowCache:
@@ -43,21 +93,37 @@ class RowCache:
         self.folder = folder
 
     def add(self, keys: np.ndarray, values: np.ndarray) -> None:
-        with atomic(self.folder / f"shard-{uuid.uuid4().hex}.npz") as partial:
-            np.savez(partial, keys=keys, values=values)
+        if not len(keys):
+            return
+        try:
+            with atomic(self.folder / f"shard-{uuid.uuid4().hex}.npz") as partial:
+                np.savez(partial, keys=keys, values=values)
+        except UsageError:
+            _warn_once(cache_folder("", required=False))
+
+    def shards(self) -> list[Path]:
+        with suppress(OSError):
+            return sorted(self.folder.glob("shard-*.npz"))
+        return []
 
     def read(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of the distinct ``keys`` are there, and a row for each key, filled in where it is."""
         wanted = {key: row for row, key in enumerate(keys.tolist())}
         found, values = np.zeros(len(keys), bool), np.empty((len(keys), 0))
-        for path in sorted(self.folder.glob("shard-*.npz")):
-            with np.load(path) as shard:
-                rows = np.array([wanted.pop(key, -1) for key in shard["keys"].tolist()])
-                if (hits := rows >= 0).any():
-                    stored = shard["values"]
+        for path in self.shards():
+            try:
+                rows = np.array([wanted.get(key, -1) for key in read_array(path, "keys").tolist()], int)
+                hits = rows >= 0
+                hits[hits] = ~found[rows[hits]]
+                if hits.any():
+                    stored = read_array(path, "values")
                     if not found.any():
                         values = np.zeros((len(keys), stored.shape[1]), stored.dtype)
-                    found[rows[hits]], values[rows[hits]] = True, stored[hits]
+                    values[rows[hits]] = stored[hits]
+                    found[rows[hits]] = True
+            except DAMAGE:
+                with suppress(OSError):
+                    path.unlink()
         return found, values
 
 
@@ -66,7 +132,7 @@ def row_digests(inputs: Sequence[Any] | np.ndarray, are_paths: bool) -> np.ndarr
     if not are_paths:
         return np.array([digest(item) for item in inputs], KEY)
     stamps, first, inverse = np.unique(np.array([_stamp(path) for path in inputs], KEY), True, True)
-    memory = RowCache(cache_folder("digests"))
+    memory = RowCache(cache_folder("digests", required=False))
     found, known = memory.read(stamps)
     digests = known.view(KEY)[:, 0] if found.any() else np.empty(len(stamps), KEY)
     if len(new := np.flatnonzero(~found)):

@@ -1,11 +1,14 @@
 """Benchmarks that are published as class folders."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+from ssl_lightning.batch import Preprocessing
 from ssl_lightning.datamodules.benchmark import BenchmarkDataModule
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.readers.sources import read_source
+from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError
 
 
@@ -24,6 +27,9 @@ class ImageNetDataModule(BenchmarkDataModule):
     """ImageNet-1k in ``train/`` and ``val/`` class folders: 100 labels a class, tested on ``val/``."""
 
     labels_per_class, held_out_rows, val_source = 100, 10_000, ("train", 0.02)
+
+    def adapt(self, encoder: Encoder) -> Preprocessing:
+        return replace(super().adapt(encoder), whole_image=False)  # published figures are for the centre crop
 
     def read_official(self, folder: Path) -> Listing:
         listing = read_source(folder)

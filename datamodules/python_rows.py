@@ -14,6 +14,7 @@ from PIL import Image
 from scipy import sparse
 
 from ssl_lightning.datamodules.readers.listing import name_some, valid_text
+from ssl_lightning.datamodules.readers.pixels import upright
 from ssl_lightning.errors import UsageError
 
 MAX_DENSE_VALUES = 2**28  # 1 GiB as float32
@@ -23,8 +24,9 @@ _NAME_THE_COLUMNS = 'Pass the columns themselves, as in TensorDataModule(data["t
 class RowReader:
     """Reads the arguments of one DataModule. Its data frames must share their columns, in any order."""
 
-    def __init__(self, is_regression: bool) -> None:
+    def __init__(self, is_regression: bool, turns_photos: bool = True) -> None:
         self.is_regression = is_regression
+        self.turns_photos = turns_photos
         self._columns: list[Any] | None = None
 
     def read(self, name: str, source: Any) -> tuple[list[Any], list[str | None]]:
@@ -43,6 +45,8 @@ class RowReader:
             items, values = [item for item, _ in pairs], [target for _, target in pairs]
             if name in ("val", "test") and pairs and all(target is None for target in values):
                 raise UsageError(f"{name} has no targets. Pass the tuple {name}=(inputs, targets).")
+        if self.turns_photos:  # as predict does with their files
+            items = [upright(item) if isinstance(item, Image.Image) else item for item in items]
         plain = [_input(name, index, item) for index, item in enumerate(items)]
         return plain, [None] * len(plain) if name == "unlabeled" else self._cells(name, values)
 

@@ -1,14 +1,18 @@
 """Decoded rows, ready to be gathered into batches."""
 
 import math
+import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ssl_lightning.batch import NO_SAMPLE, NO_TOKEN
+from ssl_lightning.datamodules.cache import SharedFile
 
 DEVICE_SHARE = 0.25  # of free GPU memory that the data may take
 
@@ -21,6 +25,8 @@ def _blank(count: int, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
 
 def stack(rows: Sequence[np.ndarray]) -> Tensor:
     """One batch, with sequences padded to the longest."""
+    if len(rows) == 1:  # a long recording is not copied
+        return torch.from_numpy(np.require(rows[0], requirements=["C", "W"]))[None]
     batch = _blank(len(rows), max(row.shape for row in rows), rows[0].dtype)
     for slot, row in zip(batch, rows, strict=True):
         slot[: len(row)] = row
@@ -41,27 +47,36 @@ class TensorStore:
         return TensorStore(self.values.to(device), self.lengths) if _fits(self.values.nbytes, device) else self
 
 
+class RowIndex(NamedTuple):
+    """What a file of rows holds."""
+
+    sizes: np.ndarray  # the number of values in each row
+    checksums: np.ndarray
+    example: np.ndarray  # no rows, but their type and, unless they are sequences, their shape
+
+
 class FileStore:
-    """Rows laid end to end in one file. All ranks read it through the system's one page cache.
+    """Rows laid end to end in one file, each checked as it is read. All ranks share the system's one page cache."""
 
-    Args:
-        path: The file.
-        sizes: The number of values in each row.
-        dtype: Their type.
-        shape: The shape of every row, or None for sequences.
-    """
-
-    def __init__(self, path: Path, sizes: np.ndarray, dtype: str, shape: Sequence[int] | None) -> None:
-        self.path, self.sizes, self.dtype, self.shape = path, sizes, np.dtype(dtype), shape
-        self.starts = (sizes.cumsum() - sizes) * self.dtype.itemsize
+    def __init__(self, file: SharedFile, index: RowIndex) -> None:
+        self.file = file
+        self.sizes, self.checksums = index.sizes, index.checksums
+        self.dtype, self.shape = index.example.dtype, index.example.shape[1:]
+        self.starts = (self.sizes.cumsum() - self.sizes) * self.dtype.itemsize
 
     def take(self, rows: Tensor) -> Tensor:
-        sizes, starts = self.sizes[rows.numpy()], self.starts[rows.numpy()]
-        batch = _blank(len(rows), self.shape or [sizes.max()], self.dtype)
-        with self.path.open("rb", buffering=0) as file:
-            for slot, size, start in zip(batch.reshape(len(rows), -1), sizes.tolist(), starts.tolist(), strict=True):
+        return self.file.read(partial(self._read, rows.numpy()))
+
+    def _read(self, rows: np.ndarray, path: Path) -> Tensor:
+        batch = _blank(len(rows), self.shape or [self.sizes[rows].max()], self.dtype)
+        places = (column[rows].tolist() for column in (self.sizes, self.starts, self.checksums))
+        with path.open("rb", buffering=0) as file:
+            for slot, size, start, checksum in zip(batch.reshape(len(rows), -1), *places, strict=True):
+                row = slot[:size].data
                 file.seek(start)
-                file.readinto(slot[:size].data)
+                file.readinto(row)
+                if zlib.crc32(row) != checksum:
+                    raise ValueError(f"{path} is damaged")
         return torch.from_numpy(batch)
 
     def resident_on(self, device: torch.device) -> "TensorStore | FileStore":

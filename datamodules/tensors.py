@@ -16,6 +16,7 @@ from ssl_lightning.errors import UsageError
 from ssl_lightning.modality import Modality
 
 _MINUS_ONE = ("-1", "-1.0")
+_MIN_CONTRAST = 1 / 32  # eight of the 256 levels that are stored
 
 
 class TensorDataModule(OwnDataModule):
@@ -53,7 +54,7 @@ class TensorDataModule(OwnDataModule):
 
     def read(self) -> Listing:
         listing = Listing("tensor", [], [], [], [])
-        reader, cells = RowReader(self.is_regression), {}
+        reader, cells = RowReader(self.is_regression, turns_photos=self.reading > 1), {}
         for name, source in self._sources.items():
             if source is None:
                 continue
@@ -117,7 +118,11 @@ class TensorDataModule(OwnDataModule):
         if self._modality == "image" and not is_image:
             raise UsageError("Images must have the shape (1 or 3, H, W), as uint8 or as floats in [0, 1].")
         if is_image and self._modality != "tensor":
-            self.native_size = min(array.shape[2:])
+            if array.dtype != np.uint8 and 0 < np.ptp(array) < _MIN_CONTRAST and self.reading > 1:
+                raise UsageError(
+                    f"The images' values span only {array.min():.3g} to {array.max():.3g}, so as pixels they would be "
+                    'blank. Scale them to fill [0, 1], or pass modality="tensor".'
+                )
             return "image", array if array.dtype == np.uint8 else (array * 255).round().astype(np.uint8)
         return "tensor", array.astype(np.int64 if array.dtype.kind == "i" else np.float32, copy=False)
 

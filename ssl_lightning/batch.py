@@ -1,7 +1,7 @@
 """The typed values that cross folders."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -54,12 +54,44 @@ class PseudoLabels(NamedTuple):
 class Preprocessing:
     """How a file or a text becomes the tensor that an encoder takes."""
 
-    resize: int = 32  # the shorter side, before the centre crop
-    crop: int = 32
+    resize: int = 32  # the shorter side, if the centre is cropped
+    crop: int = 32  # the side of the square that is stored
     interpolation: str = "bicubic"
     sample_rate: int = 16_000
     tokenizer: str = ""  # the contents of a tokenizer.json
     max_tokens: int = 512
+    whole_image: bool = True  # squeeze all of it into the square
+    pixel_ranges: dict[str, list[float]] = field(default_factory=dict)  # black and white in files of over 8 bits
+    clip_samples: int | None = None  # the one length that a user's own audio module sees
+    row_shape: list[int] | None = None  # of the arrays that the model was trained on
+    row_dtype: str | None = None
+    column_means: list[float] | None = None
+    column_spreads: list[float] | None = None
+    version: int = 2  # 1: the decoders of 0.1.0
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], spec: "DataSpec", frozen: bool) -> "Preprocessing":
+        """From a checkpoint. One of 0.1.0 may state a size that its arrays did not have."""
+        if "version" in saved:
+            return cls(**saved)
+        settings = cls(**saved, whole_image=False, version=1)
+        if frozen or spec.modality == "text" or spec.row_shape == settings.image_shape:
+            return settings
+        return replace(settings, row_shape=spec.row_shape)
+
+    @property
+    def image_shape(self) -> list[int]:
+        return self.row_shape or [3, self.crop, self.crop]
+
+    @property
+    def resize_to(self) -> int | list[int]:
+        """As torchvision's ``Resize`` takes it: a height and a width, or the shorter side."""
+        return self.image_shape[1:] if self.whole_image or self.row_shape else max(self.resize, self.crop)
+
+    @property
+    def max_characters(self) -> int:
+        """A generous bound, so that the rest of a long text is never tokenized."""
+        return 50 * self.max_tokens
 
 
 @dataclass(frozen=True)
@@ -97,7 +129,10 @@ class TrainedOn(NamedTuple):
 
 
 class Views:
-    """Makes the weak and the strong view of a batch. This base class changes nothing."""
+    """Makes the weak and the strong view of a batch. This base class changes nothing.
+
+    Images come as uint8 ``(B, C, H, W)``. Return uint8, or floats in [0, 1], and leave normalising to the encoder.
+    """
 
     def weak(self, inputs: Tensor) -> Tensor:
         return inputs
@@ -130,7 +165,7 @@ class TrainingData(Protocol):
 
     def default_encoder(self) -> str: ...
 
-    def adapt(self, preprocessing: Preprocessing) -> Preprocessing: ...
+    def adapt(self, encoder: Any) -> Preprocessing: ...
 
     def bind(
         self, encoder: Any, frozen: bool, held_out: bool, reused: bool = False, run: TrainedOn | None = None

@@ -15,7 +15,7 @@ from ssl_lightning.batch import DataSpec, EvalBatch, Outputs, Preprocessing, Spl
 from ssl_lightning.compilation import Pass
 from ssl_lightning.encoders import Encoder, FeatureNormaliser, count_features, load_encoder
 from ssl_lightning.errors import UsageError
-from ssl_lightning.modality import Modality
+from ssl_lightning.inputs import conform
 from ssl_lightning.network import Network, WeightAverage, layers_in_eval, train_all_but
 from ssl_lightning.tasks import Task, task_of
 
@@ -89,15 +89,19 @@ class Model(LightningModule):
     def load_backbone(self, data: TrainingData, device: torch.device, precision: str = "32-true") -> None:
         if "loaded" not in self._encoder:
             source = self._encoder["source"]
-            if isinstance(source, nn.Module) and not isinstance(source, Encoder):
-                self._encoder.setdefault("left_in_eval", layers_in_eval(source))
+            self._note_layers_in_eval()
             hardware.reseed(torch.device("cpu"), self.seed)
             encoder = load_encoder(data.default_encoder() if source is None else source, data.modality, self.image_size)
-            encoder.preprocessing = data.adapt(encoder.preprocessing)
+            encoder.prepare_for(data.adapt(encoder))
             self._encoder["loaded"] = encoder
         if self.freeze_encoder is None:
             self.freeze_encoder = data.freeze_by_default and self.backbone.pretrained
         self.choose_dtype(device, precision)
+
+    def _note_layers_in_eval(self) -> None:
+        source = self._encoder["source"]
+        if isinstance(source, nn.Module) and not isinstance(source, Encoder):
+            self._encoder.setdefault("left_in_eval", layers_in_eval(source))
 
     def choose_dtype(self, device: torch.device, precision: str = "32-true") -> None:
         if precision not in ("32-true", *TRAINER_DTYPES):
@@ -181,7 +185,8 @@ class Model(LightningModule):
         self.build_state()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """The averaged model's logits for decoded inputs: pixels, token ids or waveforms."""
+        """The averaged model's logits for decoded inputs: token ids, waveforms, or pixels as uint8 or in [0, 1]."""
+        inputs = conform(inputs, self.spec.modality, self.backbone.preprocessing)
         if self.freeze_encoder:
             inputs = self.backbone.eval().to(inputs.device)(inputs)
         return self.average.network(inputs).logits
@@ -270,9 +275,11 @@ class Model(LightningModule):
         spec = DataSpec(**saved["data"])
         self.reuses_held_out = saved.get("reuses_held_out", False)  # older runs never did
         self.seed = saved.get("seed", spec.seed)  # older runs had one seed
+        if self.is_built and self._trainer:
+            self._follow_saved_preprocessing(checkpoint)
         self.split_record = SplitRecord(**saved["split"]) if saved.get("split") else None
         if not self.is_built:
-            self._restore_backbone(saved, spec.modality)
+            self.restore_backbone(checkpoint)
             self._build(spec, saved["steps"], saved["num_features"])
         elif self._trainer:
             self.data.batch_seed = self.seed
@@ -296,14 +303,27 @@ class Model(LightningModule):
             self.steps = self.trainer.fit_loop.epoch_loop.max_steps = steps
         self._build(spec, self.steps, self.num_features)
 
-    def _restore_backbone(self, saved: dict[str, Any], modality: Modality) -> None:
+    def _follow_saved_preprocessing(self, checkpoint: dict[str, Any]) -> None:
+        """``setup`` has prepared the rows as for a new run. Do it again if the checkpoint's run did otherwise."""
+        if preprocessing_of(checkpoint) == self.backbone.preprocessing:
+            return
+        device = self.trainer.strategy.root_device
+        self.restore_backbone(checkpoint)
+        self.choose_dtype(device, self.trainer.precision)
+        self.bind(self.data, device, self.spec.held_out)
+        self.build_from(self.data, self.steps)
+
+    def restore_backbone(self, checkpoint: dict[str, Any]) -> None:
+        """Take the encoder and the preprocessing of a checkpoint."""
+        saved = checkpoint[checkpoints.KEY]
         source = saved["encoder"].get("name", self._encoder["source"])
         if source is None:
             raise UsageError("This model has your own nn.Module as its encoder. Pass a new one as encoder=... .")
         if saved["frozen_weights"] == checkpoints.IN_BEST:
             raise UsageError("A finished run keeps its frozen encoder in best.ckpt. Use that, or put it beside this.")
-        self._encoder["loaded"] = load_encoder(source, modality, self.image_size, saved["encoder"])
-        self.backbone.preprocessing = Preprocessing(**saved["preprocessing"])
+        self._note_layers_in_eval()
+        self._encoder["loaded"] = load_encoder(source, saved["data"]["modality"], self.image_size, saved["encoder"])
+        self.backbone.prepare_for(preprocessing_of(checkpoint))
         self.freeze_encoder = saved["frozen_weights"] is not None
         if self.freeze_encoder:
             self.backbone.load_state_dict(saved["frozen_weights"])
@@ -353,6 +373,11 @@ class Model(LightningModule):
             ) from error
         model.choose_dtype(device)
         return model.to(device)
+
+
+def preprocessing_of(checkpoint: dict[str, Any]) -> Preprocessing:
+    saved = checkpoint[checkpoints.KEY]
+    return Preprocessing.restore(saved["preprocessing"], DataSpec(**saved["data"]), saved["frozen_weights"] is not None)
 
 
 def _refuse_other_classes(spec: DataSpec, data: TrainingData) -> None:

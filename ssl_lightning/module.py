@@ -182,7 +182,8 @@ class SSLModule(Model):
         views, passes = self.gradient_views if len(batch.rows) else (), self._passes
         if views and self.weak_pass == "joint" and "weak" not in views:
             views = (*views, "weak")
-        step = Step(batch, passes.labeled(batch.labeled), views, self.make_view, passes.learn, passes.look)
+        make_view = passes.checked(self.make_view)
+        step = Step(batch, passes.labeled(batch.labeled), views, make_view, passes.learn, passes.look)
         if self.weak_pass == "batch":
             step.learn()  # which leaves its statistics for the weak view
         pseudo = self._pseudo_labels(step) if views else None
@@ -331,12 +332,6 @@ class SSLModule(Model):
     def _check_image_size(self) -> None:
         if self.spec.modality != "image":
             raise UsageError(f"image_size has no meaning for {self.spec.modality} data. Leave it out.")
-        sides = [self.backbone.preprocessing.crop] * 2 if self.freeze_encoder else self.spec.row_shape[1:]
-        if isinstance(self._encoder["source"], nn.Module) and sides != [self.image_size] * 2:
-            raise UsageError(
-                f"image_size is {self.image_size}, but your own encoder gets these images at {sides[0]} by {sides[1]} "
-                "pixels. Leave image_size out, and resize them in the encoder or beforehand."
-            )
 
     def on_train_start(self) -> None:
         self.has_learned = self.has_learned or not self.trainer.fast_dev_run  # type: ignore[attr-defined]

@@ -1,12 +1,14 @@
 """How the views and the encoders are called while training lasts: eager, compiled, or not at all."""
 
 import logging
+from collections.abc import Callable
 
 from torch import Tensor, nn
 
 from ssl_lightning import compilation
 from ssl_lightning.batch import Outputs
 from ssl_lightning.compilation import Pass
+from ssl_lightning.inputs import as_pixels
 from ssl_lightning.model import Model
 from ssl_lightning.network import Network
 
@@ -52,7 +54,13 @@ class Passes:
         return compilation.compiled(function, graphs=self._own_graphs)
 
     def _view(self, view: Pass) -> Pass:
-        return self._compiled(view) if self.are_compiled and self.model.device.type != "cpu" else view
+        return self.checked(self._compiled(view) if self.are_compiled and self.model.device.type != "cpu" else view)
+
+    def checked(self, view: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """``view``, with images always as uint8: the views of a step share one tensor."""
+        if self.model.spec.modality != "image" or self.model.freeze_encoder:
+            return view
+        return lambda *arguments: as_pixels(view(*arguments), "The results of a view")
 
     def _encoder(self, network: Network) -> Pass:
         if self.model.freeze_encoder:  # batches already hold its output

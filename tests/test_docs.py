@@ -49,6 +49,7 @@ def run_line(words):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, stand_ins):
     text = page.read_text(encoding="utf-8")
+    names = {"__name__": "example"}
     for language, code in re.findall(r"```(bash|python)\n(.*?)```", text, re.S):
         if language == "python":
             shortened = re.sub(r"max_steps=[\d_]+", "max_steps=2", code)
@@ -56,7 +57,7 @@ def test_examples_run_and_links_lead_somewhere(page, stand_ins):
                 shortened.replace(
                     "DataModule(num_labeled", "DataModule(unlabeled_batch=2, labeled_batch=2, num_labeled"
                 ),
-                {"__name__": "example"},
+                names,
             )
         for line in code.replace("\\\n", "").splitlines() if language == "bash" else ():
             if line.startswith("ssl-lightning "):

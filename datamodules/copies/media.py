@@ -38,7 +38,7 @@ class MediaCopies:
         self.raw, self.store, self.frozen = raw, store, frozen
         self.measure = Pixels() if raw.modality == "image" else Sound(raw.preprocessing.sample_rate)
         self.sketch = lru_cache(self.measure.sketches_in_memory)(self._sketch)
-        self.cache = cache_folder("copies") / digest(VERSION, raw.key).hex()
+        self.cache = cache_folder("copies", required=False) / digest(VERSION, raw.key).hex()
 
     def pairs(self, labeled: np.ndarray, others: np.ndarray) -> np.ndarray:
         """``(P, 2)`` rows, of which at least one is ``labeled``. No two of the given rows have the same content."""

@@ -1,30 +1,26 @@
 """Decoders for one image, recording or text file. All are thread-safe."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-from fractions import Fraction
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from ssl_lightning.datamodules.readers import pixels, released, waves
+from ssl_lightning.datamodules.readers.pixels import MAX_IMAGE_PIXELS, PixelRanges
 from ssl_lightning.errors import UsageError
 from ssl_lightning.modality import Modality
 
-MAX_IMAGE_PIXELS = 250_000_000
-MAX_CLIP_SECONDS = 3_600
 MAX_TEXT_CHARACTERS = 1_000_000
-
-# Pillow's own limit is below the 200 megapixels of phone cameras.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_IMAGE_PIXELS)
+IMAGE_FORMATS, AUDIO_FORMATS = "JPEG, PNG, WebP, TIFF, BMP or GIF", "WAV, FLAC, Ogg or MP3"
 
 # Formats that we cannot decode are here too, so that their files are named rather than passed over.
 _SUFFIXES: dict[Modality, str] = {
     "image": "jpg jpeg jpe jfif mpo png apng bmp gif tif tiff webp avif ppm pgm pbm pnm jp2 tga ico psd "
-    "heic heif jxl svg dcm dng cr2 cr3 nef arw orf raf rw2",
+    "heic heif hif jxl svg dcm dng cr2 cr3 nef arw orf raf rw2",
     "audio": "wav wave flac ogg oga opus mp3 aif aiff aifc au caf w64 sph m4a aac wma amr 3gp weba",
     "text": "txt",
 }
@@ -52,49 +48,58 @@ def read_text(path: str | Path) -> str:
     return text
 
 
-def decode_image(item: str | bytes, resize: int, crop: int, interpolation: str = "bicubic") -> np.ndarray:
-    """Upright RGB pixels, uint8 ``(crop, crop, 3)``: the centre, once the shorter side is ``resize``."""
-    resample = Image.Resampling[interpolation.upper()]
-    resize = max(resize, crop)
-    with _opened(item, formats="JPEG, PNG, WebP, TIFF, BMP or GIF") as file, Image.open(file) as opened:
-        if opened.width * opened.height > MAX_IMAGE_PIXELS:
-            raise Image.DecompressionBombError
-        opened.draft(None, (2 * resize, 2 * resize))  # JPEG decodes faster at 1/2, 1/4 or 1/8 scale
-        ImageOps.exif_transpose(opened, in_place=True)
-        image = _to_rgb(opened)
-        # Resampling only the crop's own area keeps a long, thin image from growing without bound.
-        (left, right), (top, bottom) = (_centre(side, min(image.size), resize, crop) for side in image.size)
-        return np.array(image.resize((crop, crop), resample, box=(left, top, right, bottom)))
+def decode_image(
+    item: str | bytes,
+    resize: int | Sequence[int],
+    crop: int,
+    interpolation: str = "bicubic",
+    pixel_ranges: PixelRanges | None = None,
+    grey: bool = False,
+    as_released: bool = False,
+) -> np.ndarray:
+    """Upright uint8 pixels, ``(H, W, 3)``, or ``(H, W, 1)`` if ``grey``.
+
+    Args:
+        item: A path or an encoded file.
+        resize: A height and a width for the whole image; or the shorter side, from which the centre is cropped.
+        crop: The side of that centre.
+        interpolation: The name of one of Pillow's filters.
+        pixel_ranges: Black and white, for files of more than 8 bits.
+        grey: Give one channel.
+        as_released: Decode as version 0.1.0 did.
+    """
+    with _opened(item, IMAGE_FORMATS) as file, pixels.open_image(file) as opened:
+        opened.draft(None, (pixels.draft_side(resize),) * 2)
+        image = released.upright_rgb(opened) if as_released else pixels.upright_rgb(opened, file, pixel_ranges or {})
+        image = pixels.resized(image, resize, crop, interpolation)
+        return np.atleast_3d(np.array(image.convert("L") if grey else image))
 
 
-def decode_audio(item: str | bytes, sample_rate: int) -> np.ndarray:
-    """The mean of a recording's channels at ``sample_rate``, float32 ``(samples,)``."""
-    import soundfile
+def is_deep(item: str | bytes) -> bool:
+    """Whether this is a readable image of more than 8 bits a channel. Only its header is read."""
+    with suppress(UsageError), _opened(item, IMAGE_FORMATS) as file, pixels.open_image(file) as opened:
+        return pixels.deep_kind(opened) is not None
+    return False
 
-    with _opened(item, formats="WAV, FLAC, Ogg or MP3") as file, soundfile.SoundFile(file) as sound:
-        native_rate = sound.samplerate
-        if sound.frames > MAX_CLIP_SECONDS * native_rate:
-            raise UsageError(
-                f"lasts {sound.frames / native_rate:,.0f} s, over the limit of {MAX_CLIP_SECONDS:,} s. "
-                "Cut it into shorter clips."
-            )
-        blocks = []  # mixed down one by one, so that many channels cost no more memory than one
-        while len(block := sound.read(1 << 20, dtype="float32", always_2d=True)):
-            blocks.append(block.mean(axis=1))
-        if not blocks:
-            raise UsageError("holds no sound. Replace or remove it.")
-        wave = np.concatenate(blocks)
-        if not np.isfinite(wave).all():
-            raise UsageError("holds samples that are NaN or infinite. Export it again.")
-    if native_rate == sample_rate:
-        return wave
 
-    import torch
-    from torchaudio.functional import resample
+def deep_span(item: str | bytes) -> tuple[str, float, float] | None:
+    """The kind, the lowest and the highest value of a deep image."""
+    with _opened(item, IMAGE_FORMATS) as file, pixels.open_image(file) as opened:
+        kind = pixels.deep_kind(opened)
+        return None if kind is None else (kind, *pixels.value_span(pixels.deep_pixels(opened, file).values))
 
-    # The filter bank grows with the product of both terms: gigabytes for an odd rate such as 44,101 Hz.
-    ratio = Fraction(native_rate, sample_rate).limit_denominator(1000) or Fraction(1, 1000)
-    return resample(torch.from_numpy(wave), ratio.numerator, ratio.denominator).numpy()
+
+def decode_audio(item: str | bytes, sample_rate: int, as_released: bool = False) -> np.ndarray:
+    """A recording as one channel at ``sample_rate``, float32 ``(samples,)``; ``as_released``, as 0.1.0 read it."""
+    with _opened(item, AUDIO_FORMATS) as file:
+        return (released if as_released else waves).mono_wave(file, sample_rate)
+
+
+def audio_seconds(item: str | bytes) -> float:
+    """About how long a recording lasts, from its header: infinite if that is unknown, 0 if it is unreadable."""
+    with suppress(UsageError), _opened(item, AUDIO_FORMATS) as file:
+        return waves.stated_seconds(file)
+    return 0.0
 
 
 @contextmanager
@@ -117,29 +122,12 @@ def _opened(item: str | bytes, formats: str) -> Iterator[BinaryIO]:
         raise UsageError(f"{name}: {error.strerror}. Check the path and its permissions.") from error
     except Image.DecompressionBombError as error:
         raise UsageError(f"{name}: over the limit of {MAX_IMAGE_PIXELS:,} pixels. Scale it down.") from error
+    except ImportError:  # a broken installation is not the file's fault
+        raise
     except Exception as error:  # decoders report damage with many exception types
         unknown = isinstance(error, UnidentifiedImageError)
-        cause = "format not recognised" if unknown else str(getattr(error, "error_string", error))
+        stated = getattr(error, "error_string", None) or getattr(error, "strerror", None) or str(error)
+        cause = "format not recognised" if unknown else stated
         raise UsageError(
             f"{name}: damaged, or in a format that cannot be read ({cause.rstrip('.')}). Save it again as {formats}."
         ) from error
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these deep greys at 255
-        pixels = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0).clip(min=0)
-        # 32-bit files do not state their range, so take the smallest usual one that holds the pixels.
-        ranges = (65535,) if image.mode.startswith("I;16") else (1, 255, 65535)
-        peak = float(pixels.max())
-        white = next((top for top in ranges if peak <= top), peak)
-        image = Image.fromarray((pixels * (255 / white)).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _centre(side: int, shorter_side: int, resize: int, crop: int) -> tuple[float, float]:
-    """Where the crop starts and ends along one side of the original, rounded as torchvision does."""
-    resized = side * resize // shorter_side
-    start = round((resized - crop) / 2)
-    return start * side / resized, (start + crop) * side / resized

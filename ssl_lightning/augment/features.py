@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ssl_lightning.batch import Views
+from ssl_lightning.errors import UsageError
 
 
 class FeatureViews(Views):
@@ -32,10 +33,10 @@ def _random_bytes(like: Tensor) -> Tensor:
 
 
 class TensorViews(Views):
-    """Gaussian noise, for float inputs of any shape.
+    """Gaussian noise, for float inputs of any shape. Each column gets it in its own unit: its spread in the batch.
 
     Args:
-        weak_noise: The weak view's noise, as a share of the row's own root mean square.
+        weak_noise: The weak view's noise, as a share of the standardised row's root mean square.
         strong_noise: The same for the strong view.
     """
 
@@ -50,5 +51,9 @@ class TensorViews(Views):
 
 
 def _add_noise(inputs: Tensor, share: float) -> Tensor:
-    scale = inputs.square().mean(dim=tuple(range(1, inputs.ndim)), keepdim=True).sqrt()
-    return inputs + share * scale * torch.randn_like(inputs)
+    if not inputs.is_floating_point():
+        raise UsageError("Noise cannot be added to integers. Give floats, or views=... that suit your tokens.")
+    spreads, means = torch.std_mean(inputs, dim=0, correction=0)
+    standardised = torch.where(spreads > 0, (inputs - means) / spreads, 0)
+    size = standardised.square().mean(dim=tuple(range(1, inputs.ndim)), keepdim=True).sqrt()
+    return inputs + share * size * spreads * torch.randn_like(inputs)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ssl_lightning.batch import Preprocessing
 from ssl_lightning.datamodules.base import SSLDataModule
-from ssl_lightning.datamodules.readers.media import decode_audio, decode_image
+from ssl_lightning.datamodules.decoding import decode_file
+from ssl_lightning.inputs import as_pixels
 from ssl_lightning.module import SSLModule
 
 EXAMPLES = {"image": 12, "text": 6, "audio": 4, "tensor": 6}
@@ -33,7 +36,7 @@ def pick_examples(
                 "predicted": name(source["predicted"][at]),
                 "true": name(source["true"][at]) if "true" in source else None,
                 "confidence": float(source["confidence"][at]) if classes else None,
-                **_media(data, int(source["rows"][at]), model.backbone.preprocessing.sample_rate),
+                **_media(data, int(source["rows"][at]), model.backbone.preprocessing),
             }
             for at in order[: EXAMPLES[data.modality]]
         ]
@@ -50,19 +53,19 @@ def pick_examples(
     }
 
 
-def _media(data: SSLDataModule, row: int, sample_rate: int) -> dict[str, str]:
+def _media(data: SSLDataModule, row: int, settings: Preprocessing) -> dict[str, str]:
     item: Any = data.listing.inputs[row]
     file = io.BytesIO()
     if data.modality == "text":
         return {"text": item[:TEXT_CHARACTERS]}
     if data.modality == "image":
-        if isinstance(item, np.ndarray):
-            pixels = np.broadcast_to(item, (3, *item.shape[1:])).transpose(1, 2, 0)
-        else:
-            pixels = decode_image(item, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+        if not isinstance(item, np.ndarray):
+            item = decode_file(item, "image", replace(settings, resize=THUMBNAIL_SIDE, crop=THUMBNAIL_SIDE))
+        pixels = np.broadcast_to(as_pixels(torch.tensor(item)), (3, *item.shape[1:])).transpose(1, 2, 0)
         Image.fromarray(np.ascontiguousarray(pixels)).save(file, "JPEG", quality=85)
     elif data.modality == "audio":
-        wave = item if isinstance(item, np.ndarray) else decode_audio(item, sample_rate)
+        wave = item if isinstance(item, np.ndarray) else decode_file(item, "audio", settings)
+        sample_rate = settings.sample_rate
         soundfile.write(file, wave[: SOUND_SECONDS * sample_rate].clip(-1, 1), sample_rate, format="WAV")
     else:
         return {}

@@ -54,6 +54,8 @@ def predict(
     network, frozen = model.average.network, model.freeze_encoder
     raw = RawRows(listing.inputs, listing.modality, model.backbone.preprocessing)
     features = raw.encode(model.backbone.eval().to(device) if frozen else network.encoder).values
+    for note in raw.notes(listing.ids):
+        print(note)
     if raw.faults:
         print(printable(report_faults(raw.faults, listing.ids, skip_unreadable and len(raw.faults) < len(listing))))
     chunks = (chunk.to(device) for chunk in features.split(8192))

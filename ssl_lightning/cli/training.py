@@ -4,6 +4,7 @@ import copy
 import signal
 import warnings
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,12 +16,13 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from ssl_lightning import hardware, trust
 from ssl_lightning.callbacks.preemption import exiting_on_signals
-from ssl_lightning.checkpoint import local_path
+from ssl_lightning.checkpoint import local_path, read_checkpoint
 from ssl_lightning.cli.config import differences
 from ssl_lightning.cli.parsing import CLI, build
 from ssl_lightning.cli.results import write_results
 from ssl_lightning.errors import UsageError
 from ssl_lightning.files import write_text
+from ssl_lightning.model import preprocessing_of
 from ssl_lightning.module import SSLModule
 from ssl_lightning.report import write_report
 from ssl_lightning.report.scores import read_summary
@@ -53,6 +55,8 @@ def fit(cli: CLI) -> None:
         if run.config.exists():
             _compare_settings(cli, settings)
         resume_from = run.last if run.last.exists() else cli.config.ckpt_path
+        if run.last.exists():
+            _keep_released_preprocessing(model, run.last)
         trainer.fit(model, cli.datamodule, ckpt_path=resume_from, weights_only=True)
         is_first_rank = trainer.is_global_zero
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -64,6 +68,13 @@ def fit(cli: CLI) -> None:
         elif not run.report.exists():
             write_report([run.path], quiet=True)
         print(f"\n{describe(read_summary(run))}\nThe run is in {run.path}; open {run.report.name} there.")
+
+
+def _keep_released_preprocessing(model: SSLModule, path: Path) -> None:
+    """Or the rows of a run of 0.1.0 would first be encoded as for a new run, and perhaps refused."""
+    checkpoint = read_checkpoint(path)
+    if preprocessing_of(checkpoint).version == 1:
+        model.restore_backbone(checkpoint)
 
 
 def _compare_settings(cli: CLI, settings: dict[str, Any]) -> None:

@@ -12,9 +12,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_lightning.batch import Preprocessing
-from ssl_lightning.encoders.base import Encoder
+from ssl_lightning.encoders.base import Encoder, ModuleEncoder
 
 WINDOW_SECONDS = 30  # Whisper's limit; a longer clip gets the mean over its windows
+AST_HOP = 160  # samples from one frame to the next
+OWN_PASS_WINDOWS = 64
 
 
 class AudioEncoder(Encoder):
@@ -38,26 +40,71 @@ class AudioEncoder(Encoder):
         chosen = (layers[round((len(layers) - 1) * quarter / 4)] for quarter in (2, 3, 4))
         return torch.cat([F.layer_norm(hidden.float(), hidden.shape[2:]).mean(dim=1) for hidden in chosen], dim=1)
 
+    def example(self) -> Tensor:
+        return torch.zeros(1, self.block)
+
     def encode_batch(self, inputs: Tensor) -> Tensor:
-        lengths = ((~inputs.isnan()).sum(dim=1) + self.block - 1) // self.block * self.block
-        clips = F.pad(inputs.nan_to_num(0.0), (0, self.block))
+        lengths = (_clip_lengths(inputs) + self.block - 1) // self.block * self.block
         groups, rows_of = [], []
         for length in lengths.unique().tolist():
             for rows in (lengths == length).nonzero()[:, 0].split(max(1, self.window // length)):
-                for window in clips[rows, :length].split(self.window, dim=1):
-                    groups.append(self.encode(window) * (window.shape[1] / length))
+                for start in range(0, length, self.window):  # one window at a time: a copy of an hour is large
+                    width = min(self.window, length - start)
+                    window = _filled(inputs[rows, start : start + width], width)
+                    groups.append(self.encode(window) * (width / length))
                     rows_of.append(rows)
         features = torch.cat(groups)
         return features.new_zeros(len(inputs), features.shape[1]).index_add(0, torch.cat(rows_of), features)
 
 
-class SpectrogramEncoder(AudioEncoder):
-    """A model whose own feature extractor makes its input, such as AST."""
+def _clip_lengths(clips: Tensor) -> Tensor:
+    counts = [(~part.isnan()).sum(dim=1) for part in clips.split(2**18, dim=1)]  # a sum copies to 64 bits
+    return torch.stack(counts).sum(dim=0).clamp(min=1)
 
-    def layers(self, clips: Tensor) -> Sequence[Tensor]:
+
+def _filled(clips: Tensor, width: int) -> Tensor:
+    return F.pad(clips.nan_to_num(0.0), (0, width - clips.shape[1]))
+
+
+class OwnAudioEncoder(ModuleEncoder):
+    """Shows a user's module windows of one length, so that a clip's features do not depend on its batch."""
+
+    def encode_batch(self, inputs: Tensor) -> Tensor:
+        width = self.preprocessing.clip_samples
+        if width is None:
+            return self.encode(inputs)
+        lengths = _clip_lengths(inputs)[:, None]
+        starts = torch.arange(0, inputs.shape[1], width, device=inputs.device)
+        shares = (lengths - starts).clamp(0, width) / lengths  # (B, windows): how much of its clip each holds
+        rows, places = shares.nonzero().unbind(dim=1)
+        windows = _filled(inputs, len(starts) * width).unflatten(1, (-1, width))[rows, places]
+        passes = windows.split(len(windows) if self.training else OWN_PASS_WINDOWS)
+        features = torch.cat([*map(self.encode, passes)]) * shares[rows, places, None]
+        return features.new_zeros(len(inputs), features.shape[1]).index_add(0, rows, features)
+
+
+class SpectrogramEncoder(AudioEncoder):
+    """A model whose own feature extractor makes its input."""
+
+    def outputs(self, clips: Tensor) -> Any:
         rate = self.preprocessing.sample_rate
         inputs = self.extractor([*clips.cpu().numpy()], sampling_rate=rate, return_tensors="pt")
-        return self.model(**inputs.to(clips.device), output_hidden_states=True).hidden_states
+        return self.model(**inputs.to(clips.device), output_hidden_states=True)
+
+    def layers(self, clips: Tensor) -> Sequence[Tensor]:
+        return self.outputs(clips).hidden_states
+
+
+class ASTEncoder(SpectrogramEncoder):
+    """AST's own pooled tokens, in windows that its extractor does not cut short."""
+
+    def __init__(self, model: Any, extractor: Any) -> None:
+        super().__init__(model, extractor)
+        self.window = max(1, extractor.max_length * AST_HOP // self.block) * self.block
+        self.description["pooled"] = True
+
+    def encode(self, inputs: Tensor) -> Tensor:
+        return self.outputs(inputs).pooler_output
 
 
 class WhisperEncoder(AudioEncoder):

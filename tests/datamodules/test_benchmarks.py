@@ -15,33 +15,14 @@ from ssl_lightning import UsageError, datamodules
 from ssl_lightning.cli import RECIPES, recipe_names
 from ssl_lightning.encoders import load_encoder
 
-STAND_INS = {
-    "CIFAR10": official.cifar10,
-    "CIFAR100": official.cifar100,
-    "SVHN": official.svhn,
-    "STL10": official.stl10,
-    "EuroSAT": official.eurosat,
-    "ImageNet": official.imagenet,
-    "AGNews": official.texts,
-    "YahooAnswers": official.texts,
-    "YelpReview": official.texts,
-    "ESC50": official.esc50,
-    "UrbanSound8K": official.urbansound8k,
-    "FSDnoisy18k": official.fsdnoisy18k,
-    "RCFMNIST": official.fashion_mnist,
-    "AgeDB": official.agedb,
-    "IMDBWiki": official.imdb_wiki,
-}
-
 
 @pytest.fixture(autouse=True)
 def no_checksums(monkeypatch):
-    for module in ("cifar", "svhn", "stl10"):
-        monkeypatch.setattr(f"torchvision.datasets.{module}.check_integrity", lambda path, md5: Path(path).exists())
+    official.skip_checksums(monkeypatch)
 
 
 def read(name, write=None, **settings):
-    (write or STAND_INS[name])(Path("data"))
+    (write or official.STAND_INS[name])(Path("data"))
     data = getattr(datamodules, f"{name}DataModule")(source="data", **settings)
     data.setup()
     return data

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from kit import class_folders
 
@@ -76,11 +77,15 @@ def test_jobs_that_fill_one_cache_at_once_agree(encoders, paths):
     assert len([*Path("cache/rows").glob("*.bin")]) == 1 and not [*Path("cache").rglob(".partial*")]
 
 
-def test_long_recordings_are_decoded_a_few_at_a_time_and_refused_for_fine_tuning(monkeypatch):
-    monkeypatch.setattr("ssl_lightning.datamodules.decoding.MAX_CHUNK_BYTES", 1000)
-    raw = RawRows(
-        [np.zeros(length, np.float32) for length in (5, 5, 1201, 1200)], "audio", Preprocessing(sample_rate=10)
-    )
-    assert [[*chunk] for chunk in raw._chunks(np.arange(4), "")] == [[0, 1], [2], [3]]
+def test_a_long_recording_is_encoded_alone_whatever_its_file_size():
+    seconds = [1] * 20 + [1800] + [2] * 20
+    for row, length in enumerate(seconds):  # so quiet that the long file is small too
+        soundfile.write(f"{row}.flac", np.full(100 * length, row / 100), 100)
+    shapes, encoder = [], load_encoder(torch.nn.Linear(100, 2), "audio", None).eval()
+    encoder.prepare_for(Preprocessing(sample_rate=100, clip_samples=100))
+    encoder.register_forward_pre_hook(lambda module, inputs: shapes.append(inputs[0].shape))
+    raw = RawRows([f"{row}.flac" for row in range(len(seconds))], "audio", encoder.preprocessing)
+    raw.encode(encoder)
+    assert max(shape.numel() for shape in shapes) == 100 * 1800 and max(rows for rows, _ in shapes) == 32
     raw.pack()
-    assert [*raw.faults] == [2]
+    assert [*raw.faults] == [20]  # too long for fine-tuning

@@ -40,15 +40,13 @@ def test_options_that_cannot_be_obeyed_are_refused(steps, option, value):
         fit(ssl.FixMatch(), Blobs(), steps, **{option: value})
 
 
-def test_an_image_size_that_would_be_ignored_is_refused():
-    pooled = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten())
-    for model, data in [
-        (ssl.FixMatch(image_size=16), Blobs()),
-        (ssl.FixMatch(encoder=pooled, image_size=32), Stripes()),
-    ]:
-        with pytest.raises(ssl.UsageError, match="image_size"):
-            fit(model, data, 1)
-    assert fit(ssl.FixMatch(encoder=pooled, image_size=16), Stripes(), 1).global_step == 1
+def test_an_image_size_is_obeyed_or_refused():
+    with pytest.raises(ssl.UsageError, match="image_size"):
+        fit(ssl.FixMatch(image_size=16), Blobs(), 1)
+    pooled, sides = nn.Sequential(nn.AdaptiveAvgPool2d(2), nn.Flatten()), set()
+    pooled.register_forward_pre_hook(lambda module, inputs: sides.add(inputs[0].shape[2:]))
+    fit(ssl.FixMatch(encoder=pooled, image_size=32), Stripes(), 1)
+    assert sides == {(32, 32)}
 
 
 @pytest.mark.parametrize(

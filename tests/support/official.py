@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import struct
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -154,3 +155,27 @@ def imdb_wiki(root):
             "second_face_score": np.array([np.nan] * 19 + [2.0]),
         }
         savemat(root / f"{name}_crop" / f"{name}.mat", {name: meta})
+
+
+STAND_INS = {
+    "CIFAR10": cifar10,
+    "CIFAR100": cifar100,
+    "SVHN": svhn,
+    "STL10": stl10,
+    "EuroSAT": eurosat,
+    "ImageNet": imagenet,
+    "AGNews": texts,
+    "YahooAnswers": texts,
+    "YelpReview": texts,
+    "ESC50": esc50,
+    "UrbanSound8K": urbansound8k,
+    "FSDnoisy18k": fsdnoisy18k,
+    "RCFMNIST": fashion_mnist,
+    "AgeDB": agedb,
+    "IMDBWiki": imdb_wiki,
+}
+
+
+def skip_checksums(monkeypatch):
+    for module in ("cifar", "svhn", "stl10"):
+        monkeypatch.setattr(f"torchvision.datasets.{module}.check_integrity", lambda path, md5: Path(path).exists())

@@ -1,8 +1,13 @@
 import io
+import struct
 
+import av
 import numpy as np
+import pillow_heif
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from ssl_lightning.datamodules.readers import media
@@ -116,3 +121,80 @@ def test_unusable_sound_is_refused(samples, rate, cause):
 def test_too_many_pixels_are_refused_from_the_header(side):
     with pytest.raises(UsageError, match=f"over the limit of {media.MAX_IMAGE_PIXELS:,} pixels"):
         decode_image(f"P5 {side} {side} 255 ".encode(), 8, 8)
+
+
+def with_ffmpeg(format, codec, frame, rate=None, **stream_settings):
+    file = io.BytesIO()
+    with av.open(file, "w", format=format) as container:
+        stream = container.add_stream(codec, rate, **stream_settings)
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(("format", "codec"), [("ipod", "aac"), ("ipod", "alac"), ("adts", "aac"), ("webm", "libopus")])
+def test_voice_notes_are_read(format, codec):
+    frame = av.AudioFrame.from_ndarray(tone(48000)[None].astype(np.float32), "flt", "mono")
+    frame.sample_rate = 48000
+    wave = decode_audio(with_ffmpeg(format, codec, frame, 48000, layout="mono"), 16000)
+    assert 8000 <= len(wave) < 8800  # AAC fills up its last frame
+    assert np.abs(np.fft.rfft(wave, 16000)).argmax() == 440
+
+
+def test_a_flac_that_does_not_state_its_length_is_read_whole():
+    content = bytearray(record(tone(16000), 16000, "FLAC"))
+    content[21] &= 0xF0  # the 36 bits of the sample count, and the checksum
+    content[22:42] = bytes(20)
+    np.testing.assert_allclose(decode_audio(bytes(content), 16000), tone(16000), atol=1e-4)
+
+
+def test_joined_mp3s_are_read_past_the_length_in_the_first_header():
+    assert len(decode_audio(3 * record(tone(16000), 16000, "MP3"), 16000)) >= 3 * 8000
+
+
+@given(st.lists(st.sampled_from([-1.0, -0.5, 0.5, 1.0]), min_size=1, max_size=6))
+def test_channels_never_cancel(gains):
+    wave = decode_audio(record(tone(16000)[:, None] * gains, 16000, subtype="FLOAT"), 16000)
+    np.testing.assert_allclose(wave, np.sign(gains[0]) * np.abs(gains).mean() * tone(16000), atol=1e-6)
+
+
+def test_a_playlist_that_poses_as_a_recording_opens_no_other_file(tmp_path):
+    (tmp_path / "other.wav").write_bytes(record(tone(8000), 8000))
+    with pytest.raises(UsageError, match="damaged"):
+        decode_audio(b"ffconcat version 1.0\nfile other.wav\n", 8000)
+
+
+def test_a_phone_photo_is_read_and_turned_once():
+    upright = np.zeros((64, 32, 3), np.uint8)
+    upright[:32, :, 0] = upright[32:, :, 2] = 200
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    pillow_heif.from_bytes("RGB", (64, 32), np.rot90(upright).tobytes()).save(file, exif=exif.tobytes(), quality=95)
+    assert np.abs(decode_image(file.getvalue(), (64, 32), 0).astype(int) - upright).mean() < 5
+
+
+def test_an_exif_tag_of_the_wrong_type_is_passed_over():
+    orientation, resolution_as_text = struct.pack("<HHII", 0x0112, 3, 1, 6), struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    upright = noise(12, 8)
+    for tags, expected in ((exif, upright), (b"Exif\0\0nonsense", np.rot90(upright))):
+        file = encode(Image.fromarray(np.rot90(upright)), exif=tags)
+        np.testing.assert_array_equal(decode_image(file, expected.shape[:2], 0), expected)
+
+
+def test_a_large_colour_profile_is_passed_over():
+    assert (decode_image(encode(Image.new("RGB", (9, 9), (7, 7, 7)), icc_profile=bytes(2**21)), 8, 8) == 7).all()
+
+
+@pytest.mark.parametrize(("ink", "paper"), [(255, 0), (0, 255)])
+def test_a_drawing_on_nothing_gets_a_background_that_shows_it(ink, paper):
+    drawing = np.dstack([np.full((8, 8), ink, np.uint8), 255 * np.eye(8, dtype=np.uint8)])
+    pixels = decode_image(encode(Image.fromarray(drawing)), 8, 8)
+    np.testing.assert_array_equal(pixels[..., 0], np.where(np.eye(8), ink, paper))
+
+
+@pytest.mark.parametrize(("codec", "layout"), [("png", "rgb48be"), ("tiff", "rgb48le")])
+def test_twelve_bits_of_colour_in_a_16_bit_file_keep_their_detail(codec, layout):
+    picture = noise(8, 8)
+    frame = av.VideoFrame.from_ndarray((picture * (4095 / 255)).round().astype(np.uint16), layout)
+    file = with_ffmpeg("image2pipe", codec, frame, width=8, height=8, pix_fmt=layout)
+    np.testing.assert_array_equal(decode_image(file, 8, 8), picture)

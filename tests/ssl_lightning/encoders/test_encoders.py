@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -60,7 +62,9 @@ def test_timm_features_use_timms_own_preprocessing(encoders):
     model = timm.create_model(f"local-dir:{encoders['timm']}", pretrained=True, num_classes=0).eval()
     transform, paths = timm.data.create_transform(**timm.data.resolve_data_config(model=model)), samples("image")
     expected = model(torch.stack([transform(Image.open(path)) for path in paths]))
-    assert_close(encode(load_encoder(encoders["timm"], "image", None), "image", paths), expected, atol=1e-3, rtol=1e-2)
+    encoder = load_encoder(encoders["timm"], "image", None)
+    encoder.prepare_for(replace(encoder.preprocessing, whole_image=False))
+    assert_close(encode(encoder, "image", paths), expected, atol=1e-3, rtol=1e-2)
 
 
 def test_transformers_images_use_the_models_own_processor(encoders):
