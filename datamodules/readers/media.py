@@ -1,4 +1,4 @@
-"""Decoders for one image, recording or text file. All are thread-safe."""
+"""Decoders for one image or recording. All are thread-safe."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -31,21 +31,6 @@ def modality_of(file_name: str) -> Modality | None:
     """The kind of input that a file's extension stands for."""
     _, dot, suffix = file_name.rpartition(".")
     return _MODALITIES.get(suffix.lower()) if dot else None
-
-
-def read_text(path: str | Path) -> str:
-    """The text of a UTF-8 file, with any kind of line end as a line feed."""
-    fix = 'Save it again as UTF-8 (in Excel: Save As, "CSV UTF-8").'
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}: line {line} is not UTF-8 text. {fix}") from error
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}. Check the path and its permissions.") from error
-    if "\0" in text:
-        raise UsageError(f"{path}: holds NUL bytes, so it is not UTF-8 text. {fix}")
-    return text
 
 
 def decode_image(
