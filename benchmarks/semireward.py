@@ -64,7 +64,8 @@ PLUGINS: dict[str, Callable[[], SemiReward]] = {
 }
 TUNED_ON = ("ag_news", "eurosat", "digits", "clinc150", "magnetic_tile", "emodb")
 FROZEN_STEPS, MAX_POOL = 300, 4_000
-FINETUNE_STEPS, FINETUNE_ENCODER = 200, "sentence-transformers/all-MiniLM-L6-v2"
+FINETUNE_STEPS, FINETUNE_ENCODER = 60, "sentence-transformers/all-MiniLM-L6-v2"
+TEST_BATCHES = 8  # all rows of frozen features; the first 2,048 when fine-tuning
 
 
 class FewLabels(TensorDataModule):
@@ -95,7 +96,9 @@ class Scores(NamedTuple):
 def train_and_test(model: SSLModule, data: SSLDataModule, steps: int, plugin: str | None) -> Scores:
     quiet: Any = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     callbacks: Any = [PLUGINS[plugin]()] if plugin else []
-    trainer = Trainer(max_steps=steps, devices=1, limit_val_batches=0, callbacks=callbacks, **quiet)
+    trainer = Trainer(
+        max_steps=steps, devices=1, limit_val_batches=0, limit_test_batches=TEST_BATCHES, callbacks=callbacks, **quiet
+    )
     trainer.fit(model, data)
     scores = trainer.test(model, data, verbose=False)[0]
     return Scores(100 * scores["test_balanced_accuracy"], 100 * scores["test_accuracy"])
@@ -141,7 +144,9 @@ def finetune(seeds: Sequence[int], per_class: int, bases: Sequence[str], plugins
     """Test accuracy on AG News, for each seed."""
 
     def run(base: str, plugin: str | None, seed: int) -> float:
-        data = AGNewsDataModule(DATA / "ag_news", num_labeled=4 * per_class, seed=seed)
+        data = AGNewsDataModule(
+            DATA / "ag_news", num_labeled=4 * per_class, labeled_batch=8, unlabeled_batch=24, seed=seed
+        )
         data.prints_overview = False
         return train_and_test(getattr(methods, base)(encoder=FINETUNE_ENCODER), data, FINETUNE_STEPS, plugin).accuracy
 
