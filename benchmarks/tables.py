@@ -2,7 +2,7 @@
 
 python -m benchmarks.tables
 
-A page asks for a table with ``<!-- results: PATTERN -->`` and ends it with ``<!-- end -->``. The pattern picks the rows.
+A page asks for a table with ``<!-- results: PATTERN -->`` and ends it with ``<!-- end -->``.
 Runs with overrides, such as SemiReward's controls, do not ship in the wheel and lie in benchmarks/results.
 """
 

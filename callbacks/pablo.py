@@ -209,7 +209,7 @@ class PabLO(Plugin):
         batches = self.interval * trainer.accumulate_grad_batches
         is_last_chance = self._folds_in and 0 < self._fold_in_batch <= batch.number
         if len(batch.rows) and (is_last_chance or (batch.number and batch.number % batches == 0)):
-            hardware.reseed(pl_module.device, pl_module.data.seed, batch.number, pl_module.global_rank, 1)
+            hardware.reseed(pl_module.device, pl_module.seed, batch.number, pl_module.global_rank, 1)
             self.refit(pl_module)
             left = pl_module.steps * trainer.accumulate_grad_batches - batch.number
             # Without accumulation, only the rows drawn before the next refit are ever read.

@@ -209,7 +209,7 @@ class SemiReward(Plugin):
             return
         interval = min(max(pl_module.steps // REFITS, MIN_INTERVAL), MAX_INTERVAL) * trainer.accumulate_grad_batches
         if not self.is_fitted or (self.encoder_is == "training" and batch.number % interval == 0):
-            hardware.reseed(pl_module.device, pl_module.data.seed, batch.number, pl_module.global_rank, REFIT_STREAM)
+            hardware.reseed(pl_module.device, pl_module.seed, batch.number, pl_module.global_rank, REFIT_STREAM)
             self.refit(pl_module)
 
     def refit(self, module: SSLModule) -> None:
@@ -220,7 +220,7 @@ class SemiReward(Plugin):
         values = self.task.standardise(targets) if isinstance(self.task, Regression) else targets
         features = module.infer(data, rows, module.average.network).features
         if self.encoder_is == "frozen":
-            pool = module.infer(data, _shuffled(data.splits["unlabeled"], data.seed)[: self.memory]).features
+            pool = module.infer(data, _shuffled(data.splits["unlabeled"], module.seed)[: self.memory]).features
             in_pool = torch.ones(len(pool), dtype=torch.bool, device=module.device)
             testimony = self.heads.fit(Rows(features, values, features, pool, in_pool))
         else:
@@ -238,7 +238,7 @@ class SemiReward(Plugin):
     def _labeled_rows(self, module: SSLModule) -> Tensor:
         """The same sample at every refit, class by class."""
         data, limit = module.data, MAX_LABELED_ROWS[self.encoder_is]
-        rows = _shuffled(data.splits["labeled"], data.seed)
+        rows = _shuffled(data.splits["labeled"], module.seed)
         if not self.of_classes:
             return rows[:limit]
         classes, order = data.targets[rows].sort(stable=True)

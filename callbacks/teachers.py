@@ -65,7 +65,7 @@ class CrossFittedTeacher:
     def __init__(self, module: SSLModule, spares_cal: bool) -> None:
         self._module = module
         data = module.data
-        generator = torch.Generator().manual_seed(data.seed)
+        generator = torch.Generator().manual_seed(module.seed)
         self.positions = _sample(torch.arange(module.spec.pool_size), generator)
         self._labeled = _sample(data.all_labeled_rows(), generator)
         is_cal = torch.isin(self._labeled, data.splits["cal"]) & spares_cal
