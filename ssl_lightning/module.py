@@ -285,7 +285,10 @@ class SSLModule(Model):
         trainer = self.trainer
         self.has_default_steps = trainer.max_steps < 0
         if self.has_default_steps:
-            steps = max(optimization.default_steps(kind, self.data.spec), trainer.min_steps or 0)
+            spec = self.data.spec
+            if self.reuses_held_out:  # as long as the same method would train without the plug-in
+                spec = replace(spec, labeled_size=len(self.data.all_labeled_rows()))
+            steps = max(optimization.default_steps(kind, spec), trainer.min_steps or 0)
             trainer.fit_loop.epoch_loop.max_steps = steps
         stepwise.schedule_validation(trainer, has_val_rows=len(self.data.splits["val"]) > 0)
 

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from kit import Blobs, Net, Recorder, fit, trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
 from torch.testing import assert_close
 
@@ -146,3 +147,10 @@ def test_departures_name_each_difference_and_then_the_papers_settings(settings, 
     fit(ssl.FixMatch(encoder=Net(), freeze=freeze), Blobs(), 1, plugin)
     expected = [*subjects, "confidence to paper and reuse_labels to false"] if subjects else []
     assert all(subject in sentence for subject, sentence in zip(expected, plugin.departures(), strict=True))
+
+
+def test_reusing_labels_keeps_the_default_length_of_the_run():
+    model = ssl.FixMatch(encoder=Net())
+    stop = LambdaCallback(on_train_batch_end=lambda trainer, *_: setattr(trainer, "should_stop", True))
+    fit(model, Blobs(labeled=600, pool=200), -1, PabLO(), stop)
+    assert model.steps == (600 + 200) // 2
