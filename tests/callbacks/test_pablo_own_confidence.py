@@ -73,7 +73,8 @@ def test_by_class_path_it_resumes_exactly_and_labels(ranks, freeze):
         "--trainer.callbacks.confidence=torch.nn.LazyLinear --trainer.callbacks.confidence.out_features=1"
     ).split()
     launch([*arguments, "--out=straight"], ranks)
-    launch([*arguments, "--out=resumed"], ranks, expect=143, INTERRUPT="5 all SIGTERM")
+    step = 5 if ranks == 1 else 1  # after the first step, ranks poll by the clock
+    launch([*arguments, "--out=resumed"], ranks, expect=143, INTERRUPT=f"{step} all SIGTERM")
     launch([*arguments, "--out=resumed"], ranks)
     straight, resumed = (read_checkpoint(f"{run}/last.ckpt") for run in ("straight", "resumed"))
     assert_close(resumed["state_dict"], straight["state_dict"], rtol=0, atol=0)

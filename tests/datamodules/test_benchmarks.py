@@ -36,9 +36,10 @@ def test_every_recipe_trains_through_the_command_line(recipe, encoders):
     if not encoder.startswith(("wrn", "airbench")):
         encoder = encoders[{"image": "vit", "text": "bert", "audio": "whisper"}[modality]]
     sizes = "--data.num_labeled=4 --data.labeled_batch=2 --data.unlabeled_batch=2 --trainer.max_steps=2"
+    sizes += " --data.num_cal=1 --data.num_th=1"
     command(f"fit --recipe={recipe} --data.source=data --model.encoder={encoder} {sizes} --out=run")
     result = summary("run")
-    assert (result["steps"], result["labels_used"]["labeled"]) == (2, 4)
+    assert (result["steps"], result["labels_used"]["labeled"]) == (2, 6 if recipe == "cifar10_fast" else 4)
     assert result.get("test_accuracy", result.get("test_mae")) is not None
 
 
