@@ -80,7 +80,7 @@ class SSLDataModule(LightningDataModule):
         self.batch_seed = self.seed  # a model puts its run's seed here
         self.num_workers, self.skip_unreadable = num_workers, skip_unreadable
         self._asked_batches, self._asked_views = (labeled_batch, unlabeled_batch), views
-        self.origins: dict[int, Origin] = {}  # of the labels that are not the source's own
+        self.origins: dict[int, Origin] = {}  # of guesses, and of the labels that are not the source's own
         self._bound_to: tuple[Encoder, Preprocessing] | None = None
         self._frozen = self._held_out = self._reused = False
 

@@ -76,6 +76,10 @@ class OwnDataModule(SSLDataModule):
         with_mates = np.concatenate([taken, np.setdiff1d(whole_units, taken)])
         return taken[np.isin(taken, spare_last_labels(with_mates, labeled, self.strata, self.units))]
 
+    def _labeled_by_people(self, part: str) -> np.ndarray:
+        rows = self.rows_of(part, labeled=True)
+        return rows[self.origin_of(rows) != Origin.GUESSED]
+
     def _testable(self, labeled: np.ndarray, enough: int) -> np.ndarray:
         """Never a model's guesses, and rows that were picked for being doubtful only if the others are too few."""
         origins = self.origin_of(labeled)
@@ -84,7 +88,7 @@ class OwnDataModule(SSLDataModule):
 
     def split(self, held_out: bool) -> Splits:
         labeled = self.rows_of("train", labeled=True)
-        test = apart_from(self.rows_of("test", labeled=True), labeled, self.units)
+        test = apart_from(self._labeled_by_people("test"), labeled, self.units)
         if not len(test) and not self._frozen:  # on cached features, cross-validation is cheap
             testable = self._testable(labeled, FOLDS * MIN_TEST_ROWS)
             test = self._spare(self._draw(testable, [min(len(testable) // FOLDS, MAX_HELD_OUT_ROWS)], 2)[0], labeled)
@@ -93,7 +97,7 @@ class OwnDataModule(SSLDataModule):
 
     def _split_around(self, test: np.ndarray, labeled: np.ndarray, held_out: bool) -> Splits:
         labeled = apart_from(labeled, test, self.units)
-        val = apart_from(self.rows_of("val", labeled=True), np.concatenate([labeled, test]), self.units)
+        val = apart_from(self._labeled_by_people("val"), np.concatenate([labeled, test]), self.units)
         pool = apart_from(self.rows_of("train", labeled=False), np.concatenate([val, test]), self.units)
         splits = {"labeled": labeled, "unlabeled": pool, "val": val, "test": test}
         return splits | self._hold_out(labeled) if held_out and len(pool) else splits
@@ -120,8 +124,7 @@ class OwnDataModule(SSLDataModule):
 
     def folds(self) -> Iterator[Self]:
         """Copies for cross-validation, each with a fifth of the labels as its test rows."""
-        labeled = self.rows_of("train", labeled=True)
-        labeled = labeled[self.origin_of(labeled) != Origin.GUESSED]  # the guessing model knew every fold's labels
+        labeled = self._labeled_by_people("train")  # the guessing model knew every fold's labels
         testable = self._testable(labeled, MIN_TEST_ROWS)
         parts = self._draw(testable, [len(testable) * fold // FOLDS for fold in range(1, FOLDS)], 2)
         tests = [test for part in parts if len(test := self._spare(part, labeled))]

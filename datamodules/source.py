@@ -10,6 +10,7 @@ from ssl_lightning.datamodules.readers.classes import check_classes, check_held_
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.overlay import lay_over
 from ssl_lightning.datamodules.readers.rules import Missing, Rules, marks_of
+from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.datamodules.readers.sources import read_source
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError
@@ -64,6 +65,7 @@ class SourceDataModule(OwnDataModule):
             columns = self.columns | listing.options | {"id": self.columns["id"]}
             pool = read_source(path, labeled=False, **columns, rules=rules, without=[self.source, *self.label_files])
             listing = listing.extend(pool, "unlabeled/")
+        self.origins = {row: Origin.GUESSED for row, is_guess in enumerate(listing.guessed or ()) if is_guess}
         for file in self.label_files:
             lay_over(listing, file, rules, self.origins)
         if rules.format_1 or rules.regression:

@@ -37,6 +37,7 @@ class Table:
     embedded: dict[str, list[str | bytes]] = field(default_factory=dict)  # Parquet columns of files
     notes: list[str] = field(default_factory=list)
     class_names: dict[str, list[str]] = field(default_factory=dict)  # of the columns that declare theirs
+    separator: str = ""  # empty for a format that stores numbers as numbers
 
 
 def table_suffix(name: str) -> str:
@@ -89,13 +90,13 @@ def _find_header(rows: Rows, expected: set[str]) -> tuple[int, int]:
     return best
 
 
-def _from_rows(path: Path, rows: Rows, expected: set[str], delimited: bool) -> Table:
+def _from_rows(path: Path, rows: Rows, expected: set[str], separator: str = "") -> Table:
     if not rows:
         raise UsageError(f"{path}: the file is empty. It needs a header and one row for each example.")
     _, start = _find_header(rows, expected)
     (header_number, header), body = rows[start], rows[start + 1 :]
     width = len(header)
-    if delimited and body:
+    if separator and body:
         # Some programs end only the header, or only the data rows, with a separator.
         width = max(position for position, name in enumerate(header, 1) if name.strip())
         usual = Counter(len(cells) for _, cells in body).most_common(1)[0][0]
@@ -117,7 +118,8 @@ def _from_rows(path: Path, rows: Rows, expected: set[str], delimited: bool) -> T
         )
     columns = {name: [cells[i] for _, cells in body] for name, i in zip(names, used, strict=True)}
     notes = [f"{path.name}: skipped what is above the header in row {header_number}."] if start else []
-    return Table(path, pd.DataFrame(columns, [number for number, _ in body], dtype=object), notes=notes)
+    frame = pd.DataFrame(columns, [number for number, _ in body], dtype=object)
+    return Table(path, frame, notes=notes, separator=separator)
 
 
 def _load_delimited(path: Path, expected: set[str], quotes_first: bool = False) -> Table:
@@ -143,7 +145,7 @@ def _load_delimited(path: Path, expected: set[str], quotes_first: bool = False) 
         and not quotes_first
         and _quotes_are_text(plain := _split_at_tabs(text), expected)
     ):
-        return _from_rows(path, plain, expected, delimited=True)
+        return _from_rows(path, plain, expected, separator)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=padded, strict=True)
     records: list[list[str]] = []
     try:
@@ -154,8 +156,8 @@ def _load_delimited(path: Path, expected: set[str], quotes_first: bool = False) 
                 f"{path}: row {len(records) + 1} has a misplaced or unclosed quote ({error}). "
                 'Write a quote inside a quoted cell as "", or save the file again from a spreadsheet.'
             ) from error
-        return _from_rows(path, _split_at_tabs(text), expected, delimited=True)
-    return _from_rows(path, _non_empty(records), expected, delimited=True)
+        return _from_rows(path, _split_at_tabs(text), expected, separator)
+    return _from_rows(path, _non_empty(records), expected, separator)
 
 
 def _split_at_tabs(text: str) -> Rows:
@@ -202,7 +204,7 @@ def _load_workbook(path: Path, expected: set[str]) -> Table:
             f"{path}: the formulas in {name_some(unsaved)} have no saved result. "
             "Open the file in a spreadsheet and save it."
         )
-    table = _from_rows(path, filled.get(title, []), expected, delimited=False)
+    table = _from_rows(path, filled.get(title, []), expected)
     if others := [repr(name) for name in filled if name != title]:
         table.notes.append(f"{path.name}: read the sheet {title!r}, and not {name_some(others)}.")
     return table

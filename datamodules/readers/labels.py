@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
+from statistics import median
 
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.readers.rules import DEFAULT_RULES, Rules
@@ -21,6 +22,7 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][+-]?
 _GROUPED_POINT = re.compile(r"[+-]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _GROUP_SPACE = re.compile(r"(?<=\d) (?=\d{3}(?!\d))", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}", re.ASCII)
+_GROUPED_ONCE = re.compile(r"[+-]?(0|[1-9]\d{0,2}(\.\d{3})?)", re.ASCII)
 # Full-width letters and no-break spaces. NFKC would go too far: it reads a superscript 2 as a 2.
 _LOOKALIKES = {code + 0xFEE0: code for code in range(0x21, 0x7F)} | dict.fromkeys((0xA0, 0x202F, 0x3000), 0x20)
 # The minus sign, the curly apostrophe, and characters without width that come along with pasted text.
@@ -91,6 +93,22 @@ def with_decimal_points(labels: list[str | None]) -> list[str | None]:
     if (shows_the_style or not any("," in cell for cell in cells)) and all(map(_GROUPED_POINT.fullmatch, cells)):
         return [cell.replace(",", "") or None for cell in cells]
     return labels
+
+
+def refuse_grouping_points(cells: Sequence[str], separator: str, origin: object) -> None:
+    """Refuse a delimited file's values if their points may group thousands, as in the German 1.225."""
+    numbers = [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in cells if cell.strip()[-1:].isdigit()]
+    pointed = [number for number in numbers if "." in number]
+    if not separator or not pointed or not all(map(_GROUPED_ONCE.fullmatch, numbers)):
+        return
+    # Spreadsheets write semicolons where the comma is the decimal sign. Elsewhere, 950 beside 1.225 is the only hint.
+    largest_whole = max((abs(int(number)) for number in numbers if "." not in number), default=0)
+    if separator == ";" or largest_whole >= max(100, 10 * median(abs(float(number)) for number in pointed)):
+        example = pointed[0]
+        raise UsageError(
+            f"{origin}: the value {example} may have a decimal point, or may mean {example.replace('.', '')}. Save the "
+            f"values without a thousands separator, or as .xlsx. If they are decimals, write one of them as {example}0."
+        )
 
 
 def parse_values(labels: Sequence[str | None], ids: Sequence[str]) -> list[float | None]:

@@ -27,6 +27,7 @@ class Listing:
     options: dict[str, str] = field(default_factory=dict)  # option -> the column that it was given
     notes: list[str] = field(default_factory=list)  # to show to the user
     declared_classes: list[str] = field(default_factory=list)  # those that a hub table names in its metadata
+    guessed: list[bool] | None = None  # whether a model wrote the source's label
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -53,6 +54,7 @@ class Listing:
             None if self.columns is None else self.columns.iloc[positions].reset_index(drop=True),
             dict(self.options),
             list(self.notes),
+            guessed=None if self.guessed is None else pick(self.guessed),
         )
 
     def extend(self, other: "Listing", id_prefix: str) -> "Listing":
@@ -89,6 +91,7 @@ def concatenate(listings: Sequence[Listing]) -> Listing:
         pd.concat(frames, ignore_index=True).fillna("") if any_has("columns") else None,
         dict(listings[0].options),
         [note for part in listings for note in part.notes],
+        guessed=[*map(bool, join("guessed"))] if any_has("guessed") else None,
     )
 
 

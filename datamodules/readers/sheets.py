@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ssl_lightning.datamodules.readers.guesses import guessed_rows, rejected_guesses
 from ssl_lightning.datamodules.readers.labels import label_key, name_key
 from ssl_lightning.datamodules.readers.listing import Listing, printable
 from ssl_lightning.datamodules.readers.media import modality_of
 from ssl_lightning.datamodules.readers.spreadsheet import unescape
-from ssl_lightning.datamodules.readers.tables import read_table, rejected_guesses
+from ssl_lightning.datamodules.readers.tables import read_table
 
 CELL_CHARACTERS = 30_000  # spreadsheets cut a cell at 32,767
 PICKED_COLUMN, PICKED_MARK = "picked_as", "doubtful"
@@ -57,20 +58,18 @@ def content_of(listing: Listing, row: int) -> str:
     return printable(item[:CELL_CHARACTERS]) if isinstance(item, str) else ""
 
 
-def read_sheet(path: str | Path, listing: Listing) -> list[Entry]:
-    table = read_table(path, ["id", "label"])
+def read_sheet(path: str | Path, listing: Listing, has_values: bool = False) -> list[Entry]:
+    table = read_table(path, ["id", "label"], values="label" if has_values else None)
     columns = {name_key(name): table[name].tolist() for name in table.columns}
     blank = [""] * len(table)
     own = columns.get(name_key(listing.options.get("input", "")))
     if own and listing.modality == "text" and modality_of(own[0].strip()):  # names of text files, not texts
         own = None
     contents = own or columns.get(content_column(listing), blank)
-    # An audited row has the confidence 1, and a person's label.
-    guesses = [cell.strip().startswith(("0.", "0,")) for cell in columns.get("confidence", blank)]
     unmarked = [PICKED_MARK] * len(table) if Path(path).stem == "next" else blank  # as the first release wrote it
     picked = [cell.strip() == PICKED_MARK for cell in columns.get(name_key(PICKED_COLUMN), unmarked)]
     cells = zip(table["id"], table["label"], contents, columns.get("key", blank), strict=True)
-    flags = zip(rejected_guesses(table), guesses, picked, strict=True)
+    flags = zip(rejected_guesses(table), guessed_rows(table), picked, strict=True)
     return [
         Entry(unescape(row_id.strip()), label, content.strip(), key.strip(), *row_flags)
         for (row_id, label, content, key), row_flags in zip(cells, flags, strict=True)
@@ -154,6 +153,10 @@ class RowFinder:
         seen, there = _skeleton(entry.content), _skeleton(content_of(self.listing, row))
         is_garbled = self.listing.modality == "text" and seen == there and len(seen) >= MIN_SKELETON
         return row if is_garbled or not content_of(self.listing, row) else None
+
+    def is_numbered(self, row: int) -> bool:
+        """Whether the row's id is only its position in a table."""
+        return not self._has_own_id(row) and self.listing.ids[row].rpartition("/")[2].isdecimal()
 
     def _has_own_id(self, row: int) -> bool:
         """Whether the id is a file name or comes from a column, rather than being a row number."""

@@ -11,7 +11,14 @@ from PIL import Image
 
 from ssl_lightning.datamodules.readers.cells import Table, load_table
 from ssl_lightning.datamodules.readers.folders import read_texts
-from ssl_lightning.datamodules.readers.labels import PLAIN_NUMBER, name_key, plain_ids, without_zero_fraction
+from ssl_lightning.datamodules.readers.guesses import guessed_targets, notes_on_guesses, rejected_guesses
+from ssl_lightning.datamodules.readers.labels import (
+    PLAIN_NUMBER,
+    name_key,
+    plain_ids,
+    refuse_grouping_points,
+    without_zero_fraction,
+)
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.media import modality_of
 from ssl_lightning.datamodules.readers.rules import DEFAULT_RULES, Rules
@@ -25,8 +32,6 @@ USUAL_NAMES = {
     "input": ("text", "sentence", "content", "review", "message", "tweet", "input", *_FILE_COLUMNS),
     "target": ("label", "labels", "class", "target", "category"),
 }
-# A spreadsheet saves "true" in its user's language. An empty cell is in a row that a person added.
-_ACCEPTED = {"", "1", "true", "yes", "y", "x", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar", "prawda"}
 _AUDIO_SIGNATURES = (b"RIFF", b"RF64", b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
 
 
@@ -34,8 +39,11 @@ class MissingColumnError(UsageError):
     """A table has no column, or several, for one of the options."""
 
 
-def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
-    """A table's cells as text, "" where empty, with the ``required`` columns under the names asked for."""
+def read_table(path: str | Path, required: Sequence[str], values: str | None = None) -> pd.DataFrame:
+    """A table's cells as text, "" where empty, with the ``required`` columns under the names asked for.
+
+    ``values`` is the one among them that holds regression targets.
+    """
     table = load_table(Path(path).expanduser(), required)
     renames = {}
     for name in required:
@@ -46,15 +54,10 @@ def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
                 f"Put a header with {', '.join(required)} in the first row."
             )
         renames[matches[0]] = name
-    return table.frame.rename(columns=renames).reset_index(drop=True)
-
-
-def rejected_guesses(frame: pd.DataFrame) -> list[bool]:
-    """For each row, whether ``label`` wrote it and did not accept it."""
-    accepted = _matching([*frame.columns], "accepted")
-    if not accepted:
-        return [False] * len(frame)
-    return [without_zero_fraction(name_key(cell)) not in _ACCEPTED for cell in frame[accepted[0]].tolist()]
+    frame = table.frame.rename(columns=renames).reset_index(drop=True)
+    if values is not None:
+        refuse_grouping_points(frame[values].tolist(), table.separator, path)
+    return frame
 
 
 def list_rows(
@@ -97,10 +100,15 @@ def list_rows(
     modality, inputs = _read_inputs(table, options["input"])
     count = len(inputs)
     labels = cells("target", strip=False) or [None] * count  # merging the labels reports outer spaces
-    if is_ours and {"accepted", "confidence"} <= names and name_key(options.get("target", "")) == "label":
-        rejected = rejected_guesses(table.frame)
+    guessed = guessed_targets(table.frame, options.get("target", "")) if is_ours else None
+    if guessed is not None:
+        has_confidence = name_key(options["target"]) == "label"
+        rejected = rejected_guesses(table.frame) if has_confidence else [False] * count
         labels = [None if is_rejected else label for label, is_rejected in zip(labels, rejected, strict=True)]
-        table.notes.append(f"{path.name}: left out {sum(rejected):,} guesses whose 'accepted' is false.")
+        guessed = [is_guess and label is not None for label, is_guess in zip(labels, guessed, strict=True)]
+        table.notes += notes_on_guesses(path.name, sum(rejected), sum(guessed), are_values=not has_confidence)
+    if rules.regression and "target" in options and not rules.format_1:
+        refuse_grouping_points(column("target"), table.separator, path)
     groups = cells("group")
     if not rules.format_1:
         groups = groups and [group and without_zero_fraction(group) for group in groups]
@@ -133,6 +141,7 @@ def list_rows(
         options,
         table.notes,
         table.class_names.get(options.get("target", ""), []),
+        guessed,
     )
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ssl_lightning.cli.formats import write_delimited, writer_for
+from ssl_lightning.datamodules.readers.guesses import rejected_guesses
 from ssl_lightning.datamodules.readers.listing import Listing
-from ssl_lightning.datamodules.readers.tables import read_table, rejected_guesses
+from ssl_lightning.datamodules.readers.tables import read_table
 from ssl_lightning.errors import UsageError
 from ssl_lightning.files import refuse_overwrite
 

@@ -90,3 +90,50 @@ def test_a_figure_that_rests_on_rows_that_may_have_been_picked_is_called_a_lower
     assert "lower bound" in capsys.readouterr().out and "lower bound" in Path("run/report.html").read_text()
     command("label run")
     assert "rows: at least" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "marks", [{"confidence": 1.0}, {"confidence": "100%"}, {"confidence": 1, "accepted": True}, {"accepted": True}]
+)
+def test_a_guess_is_not_tested_however_sure_it_is(encoders, marks):
+    write_source(labeled=20)
+    data = bound(encoders, write_sheet("labels.csv", range(100, 200), **marks))
+    assert rows_in("test", data.folds()) == [*range(20)]
+
+
+@pytest.mark.parametrize("confidence", [[None] * 20 + [1.0] * 30, [None] * 20 + [0.9] * 29 + ["sure"]])
+def test_guesses_in_the_source_are_not_tested(encoders, confidence):
+    write_source(labeled=50, id=range(200), confidence=confidence + [None] * 150)
+    assert rows_in("test", bound(encoders, None).folds()) == [*range(20)]
+
+
+@pytest.mark.parametrize("ratings", [["high", "low"] * 100, [1, 3, 4, 5] * 50])
+def test_a_labelers_own_rating_marks_no_guess(encoders, ratings):
+    write_source(labeled=20, id=range(200), confidence=ratings)
+    assert rows_in("test", bound(encoders, None).folds()) == [*range(20)]
+
+
+def test_guesses_for_rows_of_a_test_table_are_not_tested(encoders):
+    write_source(labeled=40)
+    rows = pd.read_csv("rows.csv")
+    Path("data").mkdir()
+    rows[:20].to_csv("data/train.csv", index=False)
+    rows[20:60].to_csv("data/test.csv", index=False)
+    data = SourceDataModule("data", labels=write_sheet("guesses.csv", range(40, 60), confidence=0.9))
+    data.setup()
+    data.bind(load_encoder(str(encoders["bert"]), "text", None).eval(), True, held_out=False)
+    assert rows_in("test", [data]) == [*range(20, 40)]
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_a_run_on_predictions_alone_has_no_test_figure(encoders, capsys, task):
+    write_source(labeled=0, id=range(200), known=np.arange(200) % 2)
+    line = f"fit --data.task={task} --model.encoder={encoders['bert']} --model=Supervised --trainer.max_steps=1"
+    command(f"{line} --data.source=rows.csv --data.target=known --out=first")
+    command("predict first --data.source=rows.csv --output=guesses.csv")
+    target = "value" if task == "regression" else "label"
+    guesses = pd.read_csv("guesses.csv")
+    guesses.assign(**{target: guesses["known"]}).to_csv("guesses.csv", index=False)  # one step may learn one class
+    command(f"{line} --data.source=guesses.csv --data.target={target} --out=second")
+    assert not json.loads(Path("second/results.json").read_text())["test"]["rows"]
+    assert "200 labels are a model's guesses" in capsys.readouterr().out

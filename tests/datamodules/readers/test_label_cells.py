@@ -119,3 +119,41 @@ def test_values_with_decimal_commas_or_marks(cells, values):
 def test_commas_with_two_meanings_are_refused(cells):
     with pytest.raises(UsageError, match="decimal point"):
         labels_of(cells, task="regression")
+
+
+def write_values(name, separator, cells):
+    rows = [f"{row}{separator}text {row}{separator}{cell}\n" for row, cell in enumerate(cells)]
+    Path(name).write_text(separator.join(["id", "text", "label\n"]) + "".join(rows))
+    return name
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells"),
+    [(";", ["950", "1.225", "2.521", "NA"]), (";", ["1.225", "-2.521"]), ("\t", ["950", "1.225", "2.521", ""])],
+)
+def test_points_that_may_group_thousands_are_refused(separator, cells):
+    table = write_values("values.csv", separator, cells)
+    for source, labels in ((table, None), (write_table("rows.csv", ["1", "2", "", ""]), table)):
+        with pytest.raises(UsageError, match=r"values.csv: .*1\.225 .*1225"):
+            listing_of(source, labels=labels, task="regression")
+
+
+@pytest.mark.parametrize(
+    ("separator", "cells"),
+    [
+        (",", ["1.225", "2.521", "3.100"]),
+        (",", ["1.225", "2", "12"]),
+        (",", ["151.225", "200", "98.003"]),
+        (";", ["0.950", "1.225"]),
+        (";", ["950", "1.225", "2.5"]),
+        (";", ["1950", "1.225"]),
+        (";", ["950", "1.2250", "2.521"]),
+    ],
+)
+def test_ordinary_values_with_three_decimals_are_read(separator, cells):
+    assert listing_of(write_values("values.csv", separator, cells), task="regression").labels == cells
+
+
+def test_numbers_that_a_format_stores_as_numbers_have_one_meaning():
+    pd.DataFrame({"text": [*"abc"], "label": [950, 1.225, 2.521]}).to_parquet("values.parquet")
+    assert listing_of("values.parquet", task="regression").labels == ["950", "1.225", "2.521"]

@@ -94,3 +94,44 @@ def test_a_doubtful_table_is_refused(text, message):
 
 def test_marks_and_new_classes_in_a_table_of_labels():
     assert laid_over("id,label\n0,?\n2,#N/A\n3,arts\n", missing="?").labels == ["sport", "world", None, "arts", None]
+
+
+@pytest.mark.parametrize("confidence", ["1.0", "1", "100%", "0.97"])
+def test_a_guess_replaces_only_a_guess_however_sure_it_is(confidence):
+    first, second = (f"id,label,confidence\n0,world,{confidence}\n2,{name},{confidence}\n" for name in SOURCE[:2])
+    assert laid_over(first, second).labels[:3] == ["sport", "world", "world"]
+
+
+def test_the_note_on_rejected_guesses_says_how_to_keep_a_correction():
+    ours = "id,label,confidence,accepted,text\n2,sport,0.9,true,text 2\n3,world,0.5,{},text 3\n4,world,1,true,text 4\n"
+    for listing in (laid_over(ours.format("false")), listing_of(sheet(ours.format("false")))):
+        assert "corrected, set its 'accepted' to true" in " ".join(listing.notes)
+    assert laid_over(ours.format("true")).labels[3] == "world"
+
+
+@pytest.mark.parametrize(
+    ("name", "ids", "row"),
+    [("ticket_id", [4, 0, 1, 3, 2], 4), ("Nr", [5, 4, 3, 2, 1], 3), ("case", [9.0, 8.0, 7.0, 2.0, 6.0], 3)],
+)
+def test_bare_ids_that_another_column_holds_are_refused_until_the_user_chooses(name, ids, row):
+    source, labels = write_table("rows.csv", SOURCE, **{name: ids}), sheet("id,label\n2,sport\n")
+    with pytest.raises(UsageError, match=f"--data.id {name} .*--data.id ''"):
+        listing_of(source, labels=labels)
+    assert listing_of(source, labels=labels, id=name).labels[row] == "sport"
+    assert listing_of(source, labels=labels, id="").labels[2] == "sport"
+    assert listing_of(source, labels=sheet("id,label,text\n2,sport,text 2\n")).labels[2] == "sport"
+
+
+@pytest.mark.parametrize("column", [[0, 1, 2, 3, 4], [11, 12, 13, 14, 15], [2, 2, 3, 3, 3]])
+def test_row_numbers_that_no_column_rivals_are_taken_with_a_note(column):
+    listing = listing_of(write_table("rows.csv", SOURCE, other=column), labels=sheet("id,label\n2,sport\n3,world\n"))
+    assert listing.labels[2:] == ["sport", "world", None]
+    assert "2 rows were matched by their number alone, counted from 0" in " ".join(listing.notes)
+
+
+def test_only_row_numbers_are_said_to_count_from_0():
+    assert "from 0" not in " ".join(laid_over("id,label,text\n2,sport,text 2\n").notes)
+    with pytest.raises(UsageError, match=r"no row with the id 5.*counted from 0"):
+        laid_over("id,label\n4,sport\n5,world\n")
+    named = listing_of(write_table("rows.csv", SOURCE, id=[*"54321"]), labels=sheet("id,label\n2,sport\n"))
+    assert "from 0" not in " ".join(named.notes)
