@@ -6,16 +6,14 @@ from scipy.stats import binom
 from ssl_lightning.batch import NO_LABEL
 
 SHIFTS = (1, -1, 2, -2, 3, -3)
-SHIFT_SIGMAS = 4.0  # labels that have nothing to do with the model pass this in under one audit of a thousand
+SHUFFLES = 2_000  # an honest audit beats them all, in either of two searches, at most once in a thousand
 RISK = 0.001
 
 
 def gross_disagreement(true: np.ndarray, predicted: np.ndarray, test_accuracy: float | None) -> str | None:
     """What looks wrong with these audit labels, if anything. Both arrays are in the order of the file."""
-    for shift in SHIFTS:
-        if (start := _shifted_from(true, predicted, shift)) is not None:
-            where = f"{abs(shift)} row(s) too {'low' if shift > 0 else 'high'}"
-            return f"from about its data row {start + 1:,} on, the labels seem shifted: they stand {where}"
+    if shift := _shift(true, predicted):
+        return shift
     # The model is not expected to know a class that it has never seen.
     true, predicted = true[true != NO_LABEL], predicted[true != NO_LABEL]
     if not len(true):
@@ -32,13 +30,31 @@ def gross_disagreement(true: np.ndarray, predicted: np.ndarray, test_accuracy: f
     )
 
 
-def _shifted_from(true: np.ndarray, predicted: np.ndarray, shift: int) -> int | None:
-    """The row from which the labels agree far better with the predictions ``shift`` rows above.
+def _shift(true: np.ndarray, predicted: np.ndarray) -> str | None:
+    """Where labels agree with the predictions of nearby rows better than in any shuffle of the rows.
 
-    Two sign tests over the rows from each one to the end: against no shift, and against the opposite shift.
+    An honest audit is in a random order, so it is like its shuffles however good the model is: a permutation test.
     """
-    agrees = {by: (np.roll(true, -by) == predicted).astype(int) for by in (shift, 0, -shift)}
-    gains = np.stack([agrees[shift] - agrees[0], agrees[shift] - agrees[-shift]])[:, ::-1]
-    totals = gains.cumsum(axis=1)
-    sigmas = totals / np.sqrt(np.abs(gains).cumsum(axis=1).clip(min=1))
-    return int(totals[0, ::-1].argmax()) if sigmas.min(axis=0).max() >= SHIFT_SIGMAS else None
+    rng = np.random.default_rng(0)
+    for to_the_end in (True, False):  # there are fewer such stretches, so a shorter one stands out
+        gain = _best_stretch(true, predicted, to_the_end)[0]
+        shuffles = (rng.permutation(len(true)) for _ in range(SHUFFLES))
+        if all(_best_stretch(true[order], predicted[order], to_the_end)[0] < gain for order in shuffles):
+            _, shift, start, end = _best_stretch(true, predicted, to_the_end=False)
+            last = min(end + max(shift, 0), len(true))
+            where = f"{abs(shift)} row(s) too {'low' if shift > 0 else 'high'}"
+            return f"in about its data rows {start + 1:,} to {last:,}, the labels seem shifted: they stand {where}"
+    return None
+
+
+def _best_stretch(true: np.ndarray, predicted: np.ndarray, to_the_end: bool) -> tuple[int, int, int, int]:
+    """The most agreements that one shift of one stretch of labels adds; and that shift, start and end."""
+    moved = true.take(np.add.outer(SHIFTS, np.arange(len(true))), mode="wrap")
+    totals = np.zeros((len(SHIFTS), len(true) + 1), int)
+    totals[:, 1:] = ((moved == predicted).astype(int) - (true == predicted)).cumsum(axis=1)
+    gains = totals - np.minimum.accumulate(totals, axis=1)  # of the best stretch that ends at each row
+    if to_the_end:
+        gains[:, :-1] = -1
+    which, end = divmod(int(gains.argmax()), len(true) + 1)
+    start = end - int(totals[which, end::-1].argmin())
+    return int(gains[which, end]), SHIFTS[which], start, end

@@ -88,13 +88,15 @@ def label(
         wrong = true != predicted[audited]
         accepted = _certified(scores, filled, wrong, max_error, confidence)
         print(_class_counts(classes, predicted, accepted, audited, wrong).to_string())
+        print(_audit_verdict(accepted, audited, wrong, max_error))
         if unknown := sorted({*filled.labels} - {*classes}):
             print(f"These audit labels are no class of the run, and count as errors: {name_some(unknown)}.")
         names[audited] = filled.labels
         accepted[audited], certainty[audited] = True, 1.0
         print(
             f"Accepted {accepted.sum():,} of {len(pool):,} rows, including your {len(audited):,}. With probability "
-            f"{confidence:g}, at most {100 * max_error:g}% of them are wrong, over all classes together."
+            f"{confidence:g}, at most {100 * max_error:g}% of them are wrong, over all classes together, "
+            "if yours are right."
         )
     _list_next_rows(folder, model, data, pool, scores, sheet)
 
@@ -142,33 +144,55 @@ def _least_accuracy(folder: RunFolder) -> float | None:
 
 def _offer_audit(folder: RunFolder, sheet: Audit, size: int | None, max_error: float, confidence: float) -> None:
     pool_size = len(sheet.pool)
-    test = _test_rows(folder)
-    if test["true"]:
-        wrong = np.not_equal(test["true"], test["predicted"])[np.argsort(test["confidence"])[::-1]]
-        print(f"Estimated from {len(wrong):,} test rows, an audit would certify at {100 * max_error:g}% error:")
-        is_lower_bound = folder.summary.exists() and read_json(folder.summary).get("is_lower_bound")
-        for rows in sorted({min(rows, pool_size) for rows in AUDIT_SIZES}):
-            share = expected_coverage(wrong, pool_size, rows, max_error, confidence)
-            print(f"  {rows:>5,} audited rows: {'at least' if is_lower_bound else 'about'} {share:.0%} of the pool")
-        if is_lower_bound:
-            print("These are lower bounds: rows that were picked for being doubtful are harder than the pool.")
     if size is not None or not holds_users_work(sheet.path):
         default = sheet.issued_sizes[-1] if sheet.issued_sizes else min(DEFAULT_AUDIT_SIZE, math.ceil(pool_size / 2))
         sheet.write(min(size or default, pool_size))
+    _forecast(folder, sheet, max_error, confidence)
     print(f"Nothing is accepted yet. Fill in the labels in {sheet.path}, then add --audit {sheet.path}.")
 
 
+def _forecast(folder: RunFolder, sheet: Audit, max_error: float, confidence: float) -> None:
+    test = _test_rows(folder)
+    if not test["true"]:
+        return
+    pool_size, issued = len(sheet.pool), sheet.issued_sizes[-1:]
+    wrong = np.not_equal(test["true"], test["predicted"])[np.argsort(test["confidence"])[::-1]]
+    print(f"Estimated from {len(wrong):,} test rows, accepted at {100 * max_error:g}% error, audited rows included:")
+    is_lower_bound = folder.summary.exists() and read_json(folder.summary).get("is_lower_bound")
+    for rows in sorted({min(rows, pool_size) for rows in (*AUDIT_SIZES, *issued)}):
+        share = expected_coverage(wrong, pool_size, rows, max_error, confidence)
+        mark = f" ({sheet.path.name})" if rows in issued else ""
+        print(f"  {rows:>5,} audited rows: {'at least' if is_lower_bound else 'about'} {share:.0%} of the pool{mark}")
+    if is_lower_bound:
+        print("These are lower bounds: rows that were picked for being doubtful are harder than the pool.")
+
+
 def _class_counts(
-    classes: list[str], predicted: np.ndarray, accepted: np.ndarray, audited: np.ndarray, wrong: np.ndarray
+    classes: list[str], predicted: np.ndarray, certified: np.ndarray, audited: np.ndarray, wrong: np.ndarray
 ) -> pd.DataFrame:
-    checked = accepted[audited]
+    """Rows by the class that the model gives them."""
     members = {
         "predicted": predicted,
-        "accepted": predicted[accepted],
-        "of those audited": predicted[audited[checked]],
-        "audited errors": predicted[audited[checked & wrong]],
+        "audited": predicted[audited],
+        "model's errors": predicted[audited[wrong]],
+        "accepted": predicted[np.union1d(np.flatnonzero(certified), audited)],
     }
+    if certified.any():
+        checked = certified[audited]
+        members["certified"] = predicted[certified]
+        members["of those audited"] = predicted[audited[checked]]
+        members["errors in those"] = predicted[audited[checked & wrong]]
     return pd.DataFrame({name: np.bincount(rows, minlength=len(classes)) for name, rows in members.items()}, classes)
+
+
+def _audit_verdict(certified: np.ndarray, audited: np.ndarray, wrong: np.ndarray, max_error: float) -> str:
+    errors = f"The model is wrong on {wrong.sum():,} of your {len(wrong):,} rows ({wrong.mean():.0%})."
+    if len(audited) == len(certified) or np.delete(certified, audited).any():
+        return errors
+    return (
+        f"{errors} No other row can be certified at {100 * max_error:g}% error: "
+        "that takes a better model or a larger --audit_size."
+    )
 
 
 def _list_next_rows(

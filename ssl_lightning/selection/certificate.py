@@ -38,10 +38,11 @@ def certified_count(
 def expected_coverage(
     ranked_wrong: np.ndarray, pool_size: int, audit_size: int, max_error: float, confidence: float, draws: int = 15
 ) -> float:
-    """The share of a pool that an audit would certify, if it erred like ``ranked_wrong``, best row first."""
+    """The share of a pool that would be certified or audited, if it erred like ``ranked_wrong``, best row first."""
     rng, counts = np.random.default_rng(0), []
     for _ in range(draws):
         ranks = rng.choice(pool_size, audit_size, replace=False)
         wrong = ranked_wrong[ranks * len(ranked_wrong) // pool_size]
-        counts.append(certified_count(pool_size, ranks, wrong, max_error, confidence))
+        certified = certified_count(pool_size, ranks, wrong, max_error, confidence)
+        counts.append(certified + (ranks >= certified).sum())
     return float(np.mean(counts)) / pool_size

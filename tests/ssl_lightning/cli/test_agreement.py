@@ -28,3 +28,27 @@ def test_sorted_labels_and_swapped_classes_are_found():
 def test_honest_audits_pass_whether_the_model_is_good_or_useless(accuracy, tested, shares):
     stopped = [gross_disagreement(*audit(accuracy, shares, seed=seed), tested) for seed in range(100)]
     assert sum(map(bool, stopped)) <= 1
+
+
+def test_a_shift_in_the_last_quarter_of_a_small_audit_of_a_fair_model_is_found():
+    found = 0
+    for seed in range(10):
+        true, predicted = audit(0.8, (1 / 3, 1 / 3, 1 / 3), rows=98, seed=seed)
+        true[70:] = true[69:-1].copy()
+        found += "1 row(s) too low" in (gross_disagreement(true, predicted, None) or "")
+    assert found >= 9
+
+
+def test_a_shift_that_ends_again_is_found_with_its_rows():
+    predicted = np.random.default_rng(0).permutation(300)
+    true = predicted.copy()
+    true[100:120] = predicted[99:119]
+    assert "rows 101 to 120" in gross_disagreement(true, predicted, None)
+
+
+@pytest.mark.parametrize("classes", [2, 5, 40])
+def test_honest_audits_pass_when_sorted_by_their_label(classes):
+    for seed in range(50):
+        true, predicted = audit(0.8, np.full(classes, 1 / classes), rows=100, seed=seed)
+        order = np.argsort(true, kind="stable")
+        assert gross_disagreement(true[order], predicted[order], None) is None

@@ -207,3 +207,25 @@ def test_following_the_advice_for_a_second_round_keeps_the_first(encoders, capsy
         advice = shlex.split(capsys.readouterr().out.rpartition("fit again with")[2])
         sheet = pd.read_csv(f"round{number}/next.csv")[:2]
         sheet.assign(label=[Path(row_id).name[:3] for row_id in sheet["id"]]).to_csv(advice[-1], index=False)
+
+
+def test_the_counts_show_the_audit_even_if_it_certifies_nothing(run, capsys):
+    guesses = {row["id"]: row["label"] for row in read_csv("labels.csv")}
+    audited = read_csv(fill(run))
+    capsys.readouterr()
+    label(run, 0.0001, audit="filled.csv")
+    printed = capsys.readouterr().out
+    for name in "012":
+        labels = [row["label"] for row in audited if guesses[row["id"]] == name]
+        counts = [[*guesses.values()].count(name), len(labels), len(labels) - labels.count(name), len(labels)]
+        assert [name, *map(str, counts)] in [line.split() for line in printed.splitlines()]
+    errors = sum(guesses[row["id"]] != row["label"] for row in audited)
+    assert f"wrong on {errors} of your 300 rows" in printed and "No other row" in printed
+
+
+def test_the_forecast_has_the_sheets_size_and_counts_the_audited_rows(run, capsys):
+    capsys.readouterr()
+    label(run, 0.0001, audit_size=60)
+    printed = capsys.readouterr().out
+    assert "60 audited rows: about 10% of the pool (audit.csv)" in printed
+    assert "600 audited rows: about 100% of the pool" in printed
