@@ -7,7 +7,7 @@ from typing import Any
 
 from jsonargparse import ArgumentError
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar, Timer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -106,6 +106,7 @@ class CLI(LightningCLI):
             keep_inherited_defaults(self.config, self._stated, self.run.read_config())
 
     def before_instantiate_classes(self) -> None:
+        _check_max_time(self.config.trainer.max_time)
         self._recorded = self.config.clone()
         self._recorded.out = self._recorded.ckpt_path = None  # so that it can be the --config of a new run
         # As in Python, the method gets only what was stated, so it may fill in its base's settings itself.
@@ -149,6 +150,16 @@ class CLI(LightningCLI):
             enable_checkpointing=settings.enable_checkpointing or _any_of(callbacks, Checkpoint),
             default_root_dir=settings.default_root_dir or self.run.path,
         )
+
+
+def _check_max_time(time: Any) -> None:
+    try:
+        Timer(time)
+    except (MisconfigurationException, TypeError) as error:
+        raise UsageError(
+            f"--trainer.max_time is {time}, but must be days, hours, minutes and seconds as DD:HH:MM:SS, "
+            "such as 00:00:30:00 for half an hour."
+        ) from error
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -24,7 +24,7 @@ def reopen(run: RunFolder, moved: Mapping[str, Any] | None = None) -> tuple[SSLM
     ``moved`` gives options of the data, such as ``source``, their new paths.
     """
     device = hardware.best_device()
-    model, data = SSLModule.load_from_checkpoint(run.checkpoint(), device).eval(), _datamodule(run, moved or {})
+    model, data = SSLModule.load_from_checkpoint(run.checkpoint(), device).eval(), saved_datamodule(run, moved or {})
     data.seed, data.prints_overview = model.spec.seed, False
     data.reading = model.spec.reading
     try:
@@ -37,7 +37,7 @@ def reopen(run: RunFolder, moved: Mapping[str, Any] | None = None) -> tuple[SSLM
     return model, data
 
 
-def _datamodule(run: RunFolder, moved: Mapping[str, Any]) -> SSLDataModule:
+def saved_datamodule(run: RunFolder, moved: Mapping[str, Any]) -> SSLDataModule:
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(SSLDataModule, "data")
     saved = vetted(run, "data")

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from jsonargparse import ArgumentError
@@ -18,8 +19,11 @@ from ssl_lightning import hardware, trust
 from ssl_lightning.callbacks.preemption import exiting_on_signals
 from ssl_lightning.checkpoint import local_path, read_checkpoint
 from ssl_lightning.cli.config import differences
+from ssl_lightning.cli.new_rows import data_to_score
 from ssl_lightning.cli.parsing import CLI, build
 from ssl_lightning.cli.results import write_results
+from ssl_lightning.datamodules.base import SSLDataModule
+from ssl_lightning.datamodules.readers.listing import name_some, printable
 from ssl_lightning.errors import UsageError
 from ssl_lightning.files import write_text
 from ssl_lightning.model import preprocessing_of
@@ -110,15 +114,38 @@ def score(cli: CLI) -> None:
     checkpoint = cli.config.ckpt_path
     if not checkpoint:
         raise UsageError(f"Nothing to score. Run `ssl-lightning {cli.command} RUN`, or pass --ckpt_path.")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Total length of")
-        if getattr(cli.trainer, cli.command)(SSLModule.load_from_checkpoint(checkpoint), cli.datamodule):
-            return
     part, file = "test" if cli.command == "test" else "val", local_path(checkpoint)
     run = RunFolder(file.parent) if file else None
-    if part == "val" or run is None or not run.summary.exists():
-        raise UsageError(f"The data has no {part} rows. Add a {part}/ folder to it, and fit again.")
+    model = SSLModule.load_from_checkpoint(checkpoint)
+    data = data_to_score(run, cli.datamodule, model.spec, part) if run else cli.datamodule
+    data.prints_overview = False  # it speaks of training
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Total length of")
+        scores = getattr(cli.trainer, cli.command)(model, data)
+    if scores:
+        cli.trainer.print(_scored_rows(data, part))
+        return
+    advice = f"Run `ssl-lightning {cli.command} RUN --data.source NEW`, with new labeled rows in that table or folder."
+    if data.spec.fingerprint != model.spec.fingerprint:
+        raise UsageError(f"The data has changed since the model was trained, and has no {part} rows. {advice}")
+    if part == "val" or run is None or not run.config.exists():
+        raise UsageError(f"The data has no {part} rows. {advice}")
+    if not run.summary.exists():
+        raise UsageError(
+            f"{run.path} is not finished, and its data has no test rows. "
+            "Repeat its fit command, which finishes the run and gives its figures."
+        )
     print(f"The data has no test rows, so this is what fit measured.\n{describe(read_summary(run))}")
+
+
+def _scored_rows(data: SSLDataModule, part: str) -> str:
+    lines = [f"The {part} set has {len(data.splits[part]):,} rows.", *data.listing.notes]
+    unused = np.setdiff1d(data.rows_of(part, labeled=True), torch.cat([*data.splits.values()]))
+    if names := [data.listing.ids[row] for row in unused]:
+        lines.append(
+            f"Left out {len(names):,} more ({name_some(names)}): the run has used them, their copies or their groups."
+        )
+    return printable("\n".join(lines))
 
 
 def prepare(cli: CLI) -> None:

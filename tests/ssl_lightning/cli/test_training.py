@@ -157,3 +157,9 @@ def test_a_finished_run_holds_its_frozen_encoder_once(encoders, has_val):
         predict("run", "data/train/unlabeled")
     command(line)
     assert predict("run", "data/train/unlabeled").equals(expected)
+
+
+@pytest.mark.parametrize("time", ["60", "00:30:00", "1:30:00", "1-00:00:00", '{"mins":3}'])
+def test_max_time_in_another_format_is_explained(time):
+    with pytest.raises(UsageError, match=r"--trainer\.max_time .*DD:HH:MM:SS, such as 00:00:30:00"):
+        command(BLOBS, f"--trainer.max_time={time}")
