@@ -123,8 +123,10 @@ def steps() -> Iterator[list]:
     yield row("The standard recipe", standard)
     if BASELINE.exists() and hardware.fastest_dtype(DEVICE) == torch.bfloat16:
         yield row("The same in bf16 and channels-last", standard_step(bf16=True))
-    yield row("FixMatch, every row accepted", our_step("--model.threshold=0"))
-    yield row("FixMatch, 70% accepted", our_step("--model=benchmarks.speed.FixMatchAtRate"))
+    yield row("FixMatch", our_step())
+    own_pass = "--model.weak_pass=eval"
+    yield row("FixMatch, weak_pass eval, every row accepted", our_step(own_pass, "--model.threshold=0"))
+    yield row("FixMatch, weak_pass eval, 70% accepted", our_step(own_pass, "--model=benchmarks.speed.FixMatchAtRate"))
     pablo = ["--trainer.callbacks+=benchmarks.speed.PabLOAtRate", f"--trainer.callbacks.every={REFIT_EVERY}"]
     yield row("FixMatch + PabLO, 70% accepted", our_step(*pablo))
 

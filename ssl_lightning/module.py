@@ -65,6 +65,7 @@ class SSLModule(Model):
         schedule: After the warm-up, FixMatch's cosine, or a straight line to zero.
         weak_pass: How the weak view is scored. "eval": with running batch-norm statistics. "batch": with those
             of this step's pass with gradients. "joint": inside that pass, as published. "average": by the average.
+            By default "joint" for a Wide ResNet of 28 layers or more, unless a plug-in proposes, and otherwise "eval".
     """
 
     gradient_views: tuple[str, ...] = ("strong",)
@@ -99,7 +100,7 @@ class SSLModule(Model):
         skip_rejected: bool = True,
         compile_step: bool | None = None,
         schedule: optimization.Schedule | None = None,
-        weak_pass: Literal["eval", "batch", "joint", "average"] = "eval",
+        weak_pass: Literal["eval", "batch", "joint", "average"] | None = None,
     ) -> None:
         super().__init__(encoder, freeze, image_size, momentum, mixed_precision)
         self.save_hyperparameters(ignore=["encoder"] if isinstance(encoder, nn.Module) else [])
@@ -280,6 +281,18 @@ class SSLModule(Model):
         defaults = optimization.default_settings(kind, self.task.num_outputs)
         chosen = {name: value for name in vars(defaults) if (value := self.hparams.get(name)) is not None}
         self.optimization = replace(defaults, **chosen)
+        self._choose_weak_pass()
+
+    def _choose_weak_pass(self) -> None:
+        proposes_from_weak_view = self.proposer is None and self.target_view == "weak"
+        is_joint = self.backbone.outruns_its_statistics and proposes_from_weak_view and not self.freeze_encoder
+        self.weak_pass = self.hparams.get("weak_pass") or ("joint" if is_joint else "eval")
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self.hparams.get("weak_pass") is None:  # a run goes on as it began, and 0.1.0 knew only "eval"
+            self.hparams["weak_pass"] = checkpoint.get("hyper_parameters", {}).get("weak_pass", "eval")
+            self._choose_weak_pass()
 
     def _plan_steps(self, kind: str) -> None:
         trainer = self.trainer

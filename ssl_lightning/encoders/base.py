@@ -17,6 +17,7 @@ class Encoder(nn.Module):
     pretrained = False
     compute_dtype = torch.float32
     sample_rows = 0  # how many training rows start_from wants
+    outruns_its_statistics = False  # in training, its running batch-norm statistics give poor pseudo-labels
     is_prepared = False  # for some data, by prepare_for
     side: int | None = None  # of the images that the network sees; None: as they are stored
 

@@ -60,6 +60,7 @@ class WideResNetEncoder(ScratchEncoder):
 
     def __init__(self, depth: int, widen: int, stride: int, size: int | None) -> None:
         super().__init__(WideResNet(depth, widen, stride), size)
+        self.outruns_its_statistics = depth >= 28
 
 
 class AirbenchEncoder(ScratchEncoder):

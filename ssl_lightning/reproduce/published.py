@@ -37,7 +37,7 @@ SEMIREWARD = {
 # Supervised, PseudoLabel + SemiReward.
 SEMIREWARD_MAE = {"rcf_mnist": (22.81, 22.45), "imdb_wiki": (11.52, 10.91), "agedb": (11.77, 10.77)}
 IMAGE_RECIPES, AUDIO_RECIPES = ("cifar100_vit", "stl10_vit", "eurosat"), ("esc50", "fsdnoisy18k", "urbansound8k")
-PABLO_CODE = ("--model.weak_pass=batch", "--model.warmup=0")
+PABLO_CODE = ("--model.weak_pass=joint", "--model.warmup=0")
 PAPER_SEMIREWARD = ("--trainer.callbacks+=SemiReward", "--trainer.callbacks.paper=true")
 
 
@@ -62,8 +62,8 @@ def _pablo_rows() -> Iterator[Row]:
             for name, (options, published) in variants.items():
                 yield Row(recipe, "", method + name, (f"--model={method}", *cap, *options), published, PABLO_CODE)
     for method, (alone, *_) in PABLO["cifar10"].items():
-        joint = (f"--model={method}", "--model.weak_pass=joint", "--model.warmup=0")
-        yield Row("cifar10", "", f"{method}, one joint pass", joint, alone)
+        cheaper = (f"--model={method}", "--model.weak_pass=batch", "--model.warmup=0")
+        yield Row("cifar10", "", f"{method}, weak pass on batch statistics", cheaper, alone)
     yield Row("cifar10", "", "FixMatch + accumulation", ("--trainer.callbacks+=Accumulation",), 66.30)
     for column, method in enumerate(("FixMatch", "FreeMatch")):
         ablations = {"no accumulation": (_pablo("cifar10", accumulate=False), PABLO_WITHOUT_ACCUMULATION)}

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from kit import Blobs, Net, Recorder, blobs, fit, trainer
+from kit import Blobs, Net, Recorder, Stripes, blobs, fit, trainer
 from lightning.pytorch import Callback
 from torch import nn
 from torch.testing import assert_close
@@ -53,6 +53,29 @@ def test_the_weak_view_joins_the_pass_with_gradients_or_goes_to_the_average():
         model = ssl.FixMatch(0.0, encoder=net, weak_pass=weak_pass)
         assert passes_of_last_step(model, net) == expected
         assert ((48, False) in model.average.network.encoder.model.passes) == (weak_pass == "average")
+
+
+@pytest.mark.parametrize(
+    ("encoder", "plugins", "expected"),
+    [("wrn-28-1", [], "joint"), ("wrn-10-1", [], "eval"), ("wrn-28-1", [PabLO()], "eval")],
+)
+def test_a_deep_network_from_scratch_scores_the_weak_view_in_the_joint_pass(encoder, plugins, expected):
+    model, recorder = ssl.FixMatch(encoder=encoder), Recorder()
+    fit(model, Stripes(), 1, *plugins, recorder, limit_val_batches=0)
+    assert model.weak_pass == expected
+    assert plugins or recorder.outputs[0]["step"]["weak"].logits.requires_grad == (expected == "joint")
+
+
+def test_a_run_from_before_weak_pass_keeps_its_own_over_two_resumes():
+    fit(ssl.FixMatch(encoder="wrn-28-1"), Stripes(), 1, limit_val_batches=0).save_checkpoint("old.ckpt")
+    old = torch.load("old.ckpt", weights_only=True)
+    del old["hyper_parameters"]["weak_pass"]
+    torch.save(old, "old.ckpt")
+    for steps in (2, 3):
+        model, resuming = ssl.FixMatch(encoder="wrn-28-1"), trainer(steps, limit_val_batches=0)
+        resuming.fit(model, Stripes(), ckpt_path="old.ckpt")
+        resuming.save_checkpoint("old.ckpt")
+        assert model.weak_pass == "eval"
 
 
 def test_semireward_adds_no_pass_of_the_student():
