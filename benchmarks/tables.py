@@ -6,8 +6,8 @@ A page asks for a table with ``<!-- results: PATTERN -->`` and ends it with ``<!
 Runs with overrides, such as SemiReward's controls, do not ship in the wheel and lie in benchmarks/results.
 """
 
+import itertools
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from ssl_lightning.reproduce.queue import ROWS
@@ -22,17 +22,17 @@ HEADINGS |= {"seeds": "Seeds", "device": "Device"}
 
 
 def markdown_for(pattern: str) -> str:
-    """The rows that have been run, in the queue's order. A run with overrides follows its row, under a longer name."""
+    """The rows that have been run, in the queue's order. Overrides follow a row's name, unless all rows share them."""
     runs = [read_json(path) for folder in FOLDERS for path in sorted(folder.glob("*.json"))]
-    named = [run | {"row": " ".join([run["row"], *(f"`{option}`" for option in run["overrides"])])} for run in runs]
-    suffixes = sorted(
-        {(run["row"], name["row"].removeprefix(run["row"])) for run, name in zip(runs, named, strict=True)}
-    )
-    rows = [replace(row, method=row.method + suffix) for row in ROWS for name, suffix in suffixes if name == row.name]
-    rows = [row for row in rows if re.search(pattern, row.name)]
-    lines = [
-        test | {"val": val["mean"]} for test, val in zip(table(rows, named), table(rows, named, "val"), strict=True)
-    ]
+    runs = [run for run in runs if re.search(pattern, run["row"])]
+    variants = sorted({tuple(run["overrides"]) for run in runs})
+    lines = []
+    for row, overrides in itertools.product(ROWS, variants):
+        chosen = [run for run in runs if (run["row"], tuple(run["overrides"])) == (row.name, overrides)]
+        if chosen:
+            (line,), (val,) = table([row], chosen), table([row], chosen, "val")
+            suffix = f" `{' '.join(overrides)}`" if overrides and len(variants) > 1 else ""
+            lines.append(line | {"row": row.name + suffix, "val": val["mean"]})
     columns = [column for column in HEADINGS if any(line[column] for line in lines)]
     return as_markdown([{HEADINGS[column]: line[column] for column in columns} for line in lines])
 

@@ -11,7 +11,6 @@ SCREEN_BASE = ("--model=FreeMatch", "--model.encoder=airbench-64", *MUON, "--mod
 LEVERS = {
     "base": (),
     "airbench-128": ("--model.encoder=airbench-128",),
-    "wrn-28-2": ("--model.encoder=wrn-28-2",),
     "FreeMix": ("--model=FreeMix",),
     "SoftMatch": ("--model=SoftMatch",),
     "PabLO": REUSING_PABLO,
