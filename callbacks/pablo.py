@@ -318,7 +318,7 @@ class PabLO(Plugin):
         if self._reuses:
             found.append("A threshold must also meet max_error on a logistic curve fitted to the errors.")
         if not self._is_classwise:
-            found.append("All classes share one threshold, where the paper has one for each.")
+            found.append("All classes share one threshold, where the paper has one for each except on CIFAR-100.")
         if self.c1 != AUTHORS_C1:
             found.append(f"The safety factor c1 is {self.c1:g}, where the paper's authors use {AUTHORS_C1}.")
         if self._floor:

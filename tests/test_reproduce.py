@@ -9,11 +9,11 @@ from kit import command, read_csv, summary
 from benchmarks import tables
 from ssl_lightning import UsageError
 from ssl_lightning.cli.parsing import build
-from ssl_lightning.reproduce import results
+from ssl_lightning.reproduce import queue, results
 from ssl_lightning.reproduce.ours import OUR_ROWS
 from ssl_lightning.reproduce.published import PUBLISHED_ROWS
 from ssl_lightning.reproduce.queue import ROWS, jobs_of, most_wanted_first
-from ssl_lightning.reproduce.row import Job
+from ssl_lightning.reproduce.row import Job, Row
 
 ONE_OF_EACH_KIND = {
     (row.method, row.recipe == "svhn"): row
@@ -47,7 +47,7 @@ def test_a_job_index_runs_one_seed_of_a_users_method_and_only_once():
     (run,) = Path("grid").glob("*seed?")
     assert (summary(run)["method"], summary(run)["seed"]) == ("FlexMatch", 1)
     published, own = read_csv("table.csv")
-    assert (published["published"], published["mean"], published["seeds"]) == ("88.15", "", "0")  # shortened runs only
+    assert (published["published"], published["mean"], published["seeds"]) == ("", "", "0")  # shortened runs only
     assert float(own["mean"]) == pytest.approx(100 * summary(run)["test_accuracy"], abs=0.006)
     assert (own["labels"], own["seeds"], own["commit"]) == ("4", "1", "abc")
 
@@ -106,6 +106,16 @@ def test_every_shipped_result_is_a_whole_run_of_a_row():
     shipped = results.read_results([results.SHIPPED])
     assert len(shipped) == len([*results.SHIPPED.iterdir()]) > 0  # so none has overrides
     assert {name for name, _ in shipped} <= {row.name for row in ROWS}
+
+
+def test_a_run_on_a_sample_of_the_data_does_not_count_as_its_row(monkeypatch, capsys):
+    official.cifar10_hub(Path("data"))
+    tiny = ("--data.num_labeled=4", "--data.unlabeled_batch=2", "--trainer.max_steps=1")
+    monkeypatch.setattr(queue, "ROWS", [Row("cifar10_quick", "", "tiny", tiny)])
+    with pytest.raises(SystemExit, match="1 failed"):
+        command("reproduce --seeds=1 --data.source=data")
+    assert "40 pool rows, and the whole set 50,000" in capsys.readouterr().out
+    assert not Path("runs/reproduce/results").exists()
 
 
 def test_a_failed_job_is_named_with_its_cause(capsys):

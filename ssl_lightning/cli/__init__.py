@@ -3,6 +3,7 @@
 import argparse
 import gc
 import io
+import os
 import re
 import signal
 import sys
@@ -176,3 +177,6 @@ def main() -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # as under `| head`; Python would flush into the closed pipe again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -49,12 +49,14 @@ def reproduce(
         done = records.read_results(folders, overrides)
         waiting = most_wanted_first([job for job in queue if (job.row.name, job.seed) not in done])
         if not waiting:
-            print("These jobs all have a result. With --again, the results that ship with the package do not count.")
+            print("These jobs all have a result. --again ignores those that ship; a new --root ignores your own.")
         runner = Runner(Path(root).expanduser(), own_results, jobs, local_options, commit or records.current_commit())
         failures = runner.run(waiting, 60 * minutes)
 
     done = records.read_results(folders, overrides)
     lines = records.table(rows, [*done.values()])
+    if overrides:  # a variant must not pass for a reproduction
+        lines = [line | {"published": ""} for line in lines]
     if output:
         _write_csv(Path(output).expanduser(), lines)
     elif shown := [line for line in lines if table or line["mean"]]:

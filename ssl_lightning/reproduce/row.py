@@ -4,6 +4,9 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+# By the start of a recipe's name. These show up a sample that is given in the place of the whole data set.
+POOL_ROWS = {"cifar": 50_000, "svhn": 604_388, "rcf_mnist": 60_000}
+
 
 @dataclass(frozen=True)
 class Row:
@@ -46,6 +49,12 @@ class Job:
         variant = f"-{hashlib.sha256(' '.join(self.overrides).encode()).hexdigest()[:6]}" if self.overrides else ""
         row = re.sub(r"[^\w.]+", "-", self.row.name)
         return f"{row}{variant}-seed{self.seed}"
+
+    @property
+    def pool_rows(self) -> int | None:
+        """The size that the pool must have for the run to count as its row, where that is known."""
+        sizes = [size for start, size in POOL_ROWS.items() if self.row.recipe.startswith(start)]
+        return sizes[0] if sizes and not self.overrides else None
 
     @property
     def arguments(self) -> list[str]:

@@ -93,16 +93,20 @@ class Runner:
         if code > 128:  # the cluster told it to stop, which goes for the queue too
             raise SystemExit(code)
         if code:
-            self._failures += 1
-            self._failures_in_a_row += 1
-            last_words = ended.log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2]
-            print(f"Failed {job.row.name}, seed {job.seed}: {last_words}", flush=True)
-            return
-        self._failures_in_a_row = 0
+            return self._fail(job, ended.log.read_text(encoding="utf-8", errors="replace").strip().rpartition("\n")[2])
         wall_seconds = ended.started and time.monotonic() - ended.started
         result = result_of(job, ended.run, self.commit, self.jobs_at_once, wall_seconds)
+        if job.pool_rows not in (None, pool_rows := result["splits"]["pool"]):
+            cause = f"its data has {pool_rows:,} pool rows, and the whole set {job.pool_rows:,}"
+            return self._fail(job, f"{cause}. Delete {ended.run.path}, and give --data.source a whole copy.")
+        self._failures_in_a_row = 0
         write_json(self.results / f"{job.stem}.json", result, indent=1)
         print(f"Finished {job.row.name}, seed {job.seed}: {result['val']} on val", flush=True)
+
+    def _fail(self, job: Job, cause: str) -> None:
+        self._failures += 1
+        self._failures_in_a_row += 1
+        print(f"Failed {job.row.name}, seed {job.seed}: {cause}", flush=True)
 
     def _stop(self, running: Sequence[Running], seconds_to_save: float) -> None:
         """On SIGTERM, ``fit`` saves a checkpoint. One that is killed still has its last."""
@@ -118,4 +122,5 @@ class Runner:
             if one.process.returncode == 0:
                 self._finish(one)
             else:
-                print(f"Stopped {one.job.row.name}, seed {one.job.seed}. The same command goes on.", flush=True)
+                outlook = "The same command goes on" if one.run.last.exists() else "It had no time to save anything"
+                print(f"Stopped {one.job.row.name}, seed {one.job.seed}. {outlook}.", flush=True)

@@ -144,6 +144,8 @@ class OwnConfidence(SoftmaxConfidence):
         found = tuple(output.shape) if isinstance(output, Tensor) else f"a {type(output).__name__}"
         if found not in [(rows,), (rows, 1), (rows, num_classes)]:
             raise UsageError(f"{contract} For B = {rows}, {name} gave {found}. Change its last layer.")
+        if output.isnan().any():
+            raise UsageError(f"{contract} {name} gave NaN, which would reject every row.")
 
     def _scores(self, outputs: Outputs) -> Tensor:
         """``(B, 1)`` or ``(B, C)``."""

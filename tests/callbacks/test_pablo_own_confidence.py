@@ -57,6 +57,7 @@ def test_its_scores_decide_which_rows_are_accepted(reuse):
         (nn.Linear(19, 2), r"Linear gave \(4, 2\)"),
         (nn.Bilinear(3, 16, 1), "Bilinear failed"),
         (nn.LSTM(19, 1), "gave a tuple"),
+        (nn.Sequential(nn.Linear(19, 1), nn.Threshold(torch.inf, torch.nan)), "gave NaN"),
         (nn.Linear, "an instance of nn.Module"),
     ],
 )
