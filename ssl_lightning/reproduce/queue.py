@@ -13,6 +13,7 @@ ROWS = [*PUBLISHED_ROWS, *OUR_ROWS]
 # Patterns for "row, seed N". A job's place is that of the first one that it matches.
 MOST_WANTED = (
     r"cifar10 (FixMatch|FreeMatch), seed 0",
+    r"cifar10_fast 2250 FreeMatch, seed 0",
     r"cifar10 screen .*",
     r"cifar10_fast .*, seed 0",
     r"cifar10 (FixMatch|FreeMatch), seed .*",
