@@ -4,6 +4,7 @@ from ssl_lightning.reproduce.row import Row
 
 SEMIREWARD = ("--trainer.callbacks+=SemiReward",)
 REUSING_PABLO = ("--trainer.callbacks+=PabLO", "--trainer.callbacks.reuse_labels=true")
+HELD_OUT = ("--data.train_on_held_out=false",)
 
 # Each lever is one change to SCREEN_BASE.
 MUON = ("--model.optimizer=muon", "--model.lr=0.004", "--model.weight_decay=0.25", "--model.schedule=linear")
@@ -13,7 +14,7 @@ LEVERS = {
     "airbench-128": ("--model.encoder=airbench-128",),
     "FreeMix": ("--model=FreeMix",),
     "SoftMatch": ("--model=SoftMatch",),
-    "PabLO": REUSING_PABLO,
+    "PabLO": (*HELD_OUT, *REUSING_PABLO),
     "SemiReward": SEMIREWARD,
     "FixMatch": ("--model=FixMatch",),
     "targets from the network": ("--model.weak_pass=eval",),
@@ -41,15 +42,14 @@ SCREEN_ROWS = [
         "cifar10",
         f"screen {labels}",
         lever,
-        (*SCREEN_BASE, *LEVERS[lever]),
-        shared_options=(f"--data.train_on_held_out={labels > 250 and lever != 'PabLO'}", "--trainer.max_steps=6000"),
+        (*SCREEN_BASE, f"--data.train_on_held_out={labels > 250}", *LEVERS[lever]),
+        shared_options=("--trainer.max_steps=6000",),
         max_seeds=1,
     )
     for labels, levers in SCREENED.items()
     for lever in levers
 ]
 
-HELD_OUT = ("--data.train_on_held_out=false",)
 FAST_ROWS = [
     Row("cifar10_fast", "2250", "FreeMatch", ()),
     Row("cifar10_fast", "250", "FreeMatch", HELD_OUT),
