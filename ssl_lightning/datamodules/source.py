@@ -6,13 +6,9 @@ from typing import Any, Unpack
 import pandas as pd
 
 from ssl_lightning.datamodules.own import OwnDataModule, OwnDataOptions
-from ssl_lightning.datamodules.readers.classes import check_classes, check_held_out_classes
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
-from ssl_lightning.datamodules.readers.named_classes import match_labels
-from ssl_lightning.datamodules.readers.overlay import lay_over
+from ssl_lightning.datamodules.readers.own_source import read_own_source
 from ssl_lightning.datamodules.readers.rules import Missing, Rules, marks_of
-from ssl_lightning.datamodules.readers.sheets import Origin
-from ssl_lightning.datamodules.readers.sources import read_source
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError, option
 
@@ -81,42 +77,10 @@ class SourceDataModule(OwnDataModule):
             needs_labels=self.needs_labels and not self.label_files,
             classes=self.named_classes,
         )
-        if self.unlabeled is None:
-            listing = read_source(
-                self.source, **self.columns, rules=rules, without=self.label_files
-            )
-        else:
-            listing = self._read_with_pool(self.unlabeled, rules)
-        guessed = listing.guessed or ()
-        self.origins = {row: Origin.GUESSED for row, is_guess in enumerate(guessed) if is_guess}
-        if rules.classes:
-            match_labels(listing, rules.classes, self.source)
-        for file in self.label_files:
-            lay_over(listing, file, rules, self.origins)
-            if rules.classes:
-                match_labels(listing, rules.classes, file)
-        if rules.format_1 or rules.regression or rules.classes:
-            return listing
-        check_held_out_classes(listing, self.source)
-        if listing.columns is not None:  # a folder's name is a class, whatever it looks like
-            check_classes(listing.labels, self.source)
+        listing, self.origins = read_own_source(
+            self.source, self.unlabeled, self.label_files, self.columns, rules
+        )
         return listing
-
-    def _read_with_pool(self, unlabeled: str | Path, rules: Rules) -> Listing:
-        if not rules.format_1 and _resolved(unlabeled) == _resolved(self.source):
-            raise UsageError(
-                f"{option('data.unlabeled')} and {option('data.source')} are both {self.source}. "
-                f"Leave out {option('data.unlabeled')}: "
-                "the source's rows without a label are in the pool already."
-            )
-        # Either may lie inside the other.
-        without = [unlabeled, *self.label_files]
-        listing = read_source(self.source, **self.columns, rules=rules, without=without)
-        without = [self.source, *self.label_files]
-        # The pool has the columns that were found in the source, but need not have its ids.
-        columns = self.columns | listing.options | {"id": self.columns["id"]}
-        pool = read_source(unlabeled, labeled=False, **columns, rules=rules, without=without)
-        return listing.extend(pool, "unlabeled/")
 
     def _store_rows(self, encoder: Encoder) -> None:
         super()._store_rows(encoder)
@@ -155,7 +119,3 @@ class SourceDataModule(OwnDataModule):
         listing = self.listing
         file = listing.ids[row] if listing.columns is None else listing.inputs[row]
         return f"{file!s} ({listing.labels[row]})"
-
-
-def _resolved(path: str | Path) -> Path:
-    return Path(path).expanduser().resolve()

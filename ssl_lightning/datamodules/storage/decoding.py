@@ -52,6 +52,7 @@ class RawRows(Decoder):
     Attributes:
         digests: ``(N,)``, of each input's content.
         key: A digest of all that decoding depends on, besides the content.
+        feature_key: Names the :func:`feature_cache` that :meth:`encode` has used, if any.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class RawRows(Decoder):
         self.digests = row_digests(inputs, self.are_paths)
         array_shape = getattr(inputs[0], "shape", "")
         self.key = digest(VERSION, modality, repr(preprocessing), str(array_shape))
+        self.feature_key: str | None = None
         self._blanks = RowCache(cache_folder("blanks", required=False) / self.key.hex())
         self._packed: RowIndex | None = None
         self._workers = min(MAX_WORKERS, torch.get_num_threads())
@@ -156,7 +158,8 @@ class RawRows(Decoder):
         identity = encoder_identity(encoder, lambda: self._trial(encoder, distinct_rows))
         runtime = int8.int8_version() if self.uses_int8(encoder) else ""
         cache_key = digest(self.key, identity, runtime)
-        cache = RowCache(cache_folder("features", required=False) / cache_key.hex())
+        self.feature_key = cache_key.hex()
+        cache = feature_cache(self.feature_key)
 
         def all_features() -> np.ndarray:
             return self._features(encoder, cache, distinct_rows)[inverse]
@@ -211,6 +214,11 @@ class RawRows(Decoder):
         finally:
             save()
         return features
+
+
+def feature_cache(key: str) -> RowCache:
+    """One encoder's features, by the digests of the rows' contents."""
+    return RowCache(cache_folder("features", required=False) / key)
 
 
 def report_faults(faults: dict[int, str], ids: Sequence[str], skip: bool) -> str:
