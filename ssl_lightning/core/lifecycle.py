@@ -27,7 +27,7 @@ from ssl_lightning.core.spec import DataSpec
 from ssl_lightning.core.tasks import task_of
 from ssl_lightning.core.trainer_options import RunLength, asks_for_float32
 from ssl_lightning.errors import UsageError, command, option
-from ssl_lightning.runtime import devices, rebuilding, seeds
+from ssl_lightning.runtime import rebuilding, seeds
 
 if TYPE_CHECKING:
     from ssl_lightning.module import SSLModule
@@ -214,10 +214,7 @@ def choose_dtype(module: "SSLModule", device: torch.device, precision: str = "32
     if precision not in ("32-true", *TRAINER_DTYPES):
         raise UsageError(f"Precision {precision} is not supported. Use 32, bf16-mixed or 16-mixed.")
     backbone = module.pipeline.backbone
-    has_weights = next(backbone.parameters(), None) is not None
-    dtype = torch.float32
-    if module.options["mixed_precision"] and has_weights:
-        dtype = devices.fastest_dtype(device)
+    dtype = module.pipeline.usual_dtype(device, module.options["mixed_precision"])
     backbone.compute_dtype = TRAINER_DTYPES.get(precision, dtype)
     if module.is_built:
         module.predictor.encoder.compute_dtype = backbone.compute_dtype

@@ -4,16 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
-from lightning.pytorch import Trainer
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from ssl_lightning.core.muon import Muon
 from ssl_lightning.core.spec import DataSpec
 from ssl_lightning.encoders import Encoder
+
+if TYPE_CHECKING:  # a checkpoint's settings are read without Lightning
+    from lightning.pytorch import Trainer
+    from lightning.pytorch.utilities.types import OptimizerLRScheduler
 
 OptimizerName = Literal["sgd", "adamw", "muon"]
 Schedule = Literal["fixmatch", "linear"]
@@ -80,8 +82,8 @@ def layer_depths(encoder: nn.Module) -> dict[nn.Parameter, int]:
 
 
 def configure(
-    parameters: Iterable[nn.Parameter], encoder: Encoder, settings: Optimization, trainer: Trainer
-) -> OptimizerLRScheduler:
+    parameters: Iterable[nn.Parameter], encoder: Encoder, settings: Optimization, trainer: "Trainer"
+) -> "OptimizerLRScheduler":
     """The optimiser and its schedule, as ``configure_optimizers`` returns them."""
     # Lightning refuses to clip for a fused optimiser under its own mixed precision.
     fused = not (trainer.gradient_clip_val and trainer.precision != "32-true")

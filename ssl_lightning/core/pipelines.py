@@ -17,6 +17,7 @@ from ssl_lightning.core.spec import DataSpec
 from ssl_lightning.core.tasks import task_of
 from ssl_lightning.encoders import Encoder, FeatureNormaliser, count_features
 from ssl_lightning.errors import UsageError, option
+from ssl_lightning.runtime import devices
 
 FEATURE_CHUNK_ROWS = 8192
 NORMALISER_ROWS = 20_000
@@ -51,6 +52,11 @@ class Pipeline(ABC):
     @abstractmethod
     def chunk_size(self, device: torch.device) -> int:
         """The rows in a pass without gradients."""
+
+    def usual_dtype(self, device: torch.device, mixed_precision: bool) -> torch.dtype:
+        """The type that the backbone computes in, unless a Trainer asks for another."""
+        has_weights = next(self.backbone.parameters(), None) is not None
+        return devices.fastest_dtype(device) if mixed_precision and has_weights else torch.float32
 
     def place_on(self, device: torch.device) -> None:  # noqa: B027
         """Move an encoder that Lightning does not know of to ``device``."""

@@ -57,10 +57,14 @@ class Predictor(nn.Module):
     def forward(self, inputs: Tensor) -> Outputs:
         """The outputs for decoded inputs. Pixels are uint8, or floats in [0, 1]."""
         inputs = conform(inputs, self.spec.modality, self.preprocessing)
-        weight = next(self.encoder.parameters(), None)
-        if weight is None or weight.device != inputs.device:  # Lightning moves no frozen encoder
-            self._pipeline.place_on(inputs.device)
+        self.move_encoder_to(inputs.device)
         return self.from_features(self.encoder(inputs))
+
+    def move_encoder_to(self, device: torch.device) -> None:
+        """Bring a frozen encoder along, which Lightning does not move."""
+        weight = next(self.encoder.parameters(), None)
+        if weight is None or weight.device != device:
+            self._pipeline.place_on(device)
 
     def from_features(self, features: Tensor) -> Outputs:
         """The outputs for ``(B, D)`` features of ``encoder``."""

@@ -89,15 +89,9 @@ def load(
     with torch.random.fork_rng(devices=[]):
         module = rebuilding.new_method(checkpoint, source, asked, base, overrides)
         module.on_load_checkpoint(checkpoint)
-    try:
-        strict = module.strict_loading if strict is None else strict
+    strict = module.strict_loading if strict is None else strict
+    with checkpoints.loading_weights_of(source):
         module.load_state_dict(checkpoint["state_dict"], strict)
-    except RuntimeError as error:
-        cause = " ".join(str(error).split())[:400]
-        raise UsageError(
-            f"The weights in {source} do not fit the model: {cause} "
-            "Use the code and the encoder that it was trained with, or pass strict=False."
-        ) from error
     lifecycle.choose_dtype(module, device)
     module.pipeline.place_on(device)
     return module.to(device)

@@ -1,15 +1,16 @@
 """Everything in which classification and regression differ."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchmetrics import MeanAbsoluteError, MeanSquaredError, MetricCollection
-from torchmetrics.classification import MulticlassConfusionMatrix
 
 from ssl_lightning.core.spec import DataSpec
+
+if TYPE_CHECKING:  # importing it takes two seconds, and predicting needs no metric
+    from torchmetrics import MetricCollection
 
 
 class Task(ABC):
@@ -37,11 +38,11 @@ class Task(ABC):
         """``(B,)`` class ids or values."""
 
     @abstractmethod
-    def metrics(self) -> MetricCollection:
+    def metrics(self) -> "MetricCollection":
         """New metrics, which take predictions and targets."""
 
     @abstractmethod
-    def scores(self, metrics: MetricCollection) -> dict[str, Tensor]:
+    def scores(self, metrics: "MetricCollection") -> dict[str, Tensor]:
         """What is logged of :meth:`metrics`."""
 
     @abstractmethod
@@ -73,11 +74,14 @@ class Classification(Task):
     def predict(self, logits: Tensor) -> Tensor:
         return logits.argmax(dim=1)
 
-    def metrics(self) -> MetricCollection:
+    def metrics(self) -> "MetricCollection":
+        from torchmetrics import MetricCollection
+        from torchmetrics.classification import MulticlassConfusionMatrix
+
         counts = MulticlassConfusionMatrix(self.num_outputs, validate_args=False)
         return MetricCollection({"confusion": counts})
 
-    def scores(self, metrics: MetricCollection) -> dict[str, Tensor]:
+    def scores(self, metrics: "MetricCollection") -> dict[str, Tensor]:
         counts = metrics.compute()["confusion"]
         hits = counts.diag()
         rows = counts.sum(dim=1)
@@ -116,11 +120,13 @@ class Regression(Task):
     def predict(self, logits: Tensor) -> Tensor:
         return logits[:, 0] * self.std + self.mean
 
-    def metrics(self) -> MetricCollection:
+    def metrics(self) -> "MetricCollection":
+        from torchmetrics import MeanAbsoluteError, MeanSquaredError, MetricCollection
+
         errors = {"mae": MeanAbsoluteError(), "rmse": MeanSquaredError(squared=False)}
         return MetricCollection(errors, compute_groups=False)  # type: ignore[arg-type]
 
-    def scores(self, metrics: MetricCollection) -> dict[str, Tensor]:
+    def scores(self, metrics: "MetricCollection") -> dict[str, Tensor]:
         return metrics.compute()
 
     def row_quality(self, predictions: Tensor, targets: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
 import transformers as hf
 from huggingface_hub import utils as hub_utils
 from torch import nn
@@ -89,13 +90,22 @@ def rebuild_published(description: Description, modality: Modality, size: int | 
     with tempfile.TemporaryDirectory() as folder:
         for file_name, text in description["files"].items():
             (Path(folder) / Path(file_name).name).write_text(text, encoding="utf-8")
-        model = hf.AutoModel.from_config(_config(folder), dtype="float32", trust_remote_code=False)
+        model = _without_weights(_config(folder))
         processor = _processor(folder, model, modality)
     if modality == "text":
         return TextEncoder(model, processor, SentenceLayout(**description.get("layout", {})))
     if modality == "image":
         return TransformersImageEncoder(model, processor, size, **description.get("image", {}))
     return _audio_encoder(model, processor, description.get("pooled", False))
+
+
+def _without_weights(config: HubObject) -> HubObject:
+    """The model with its weights left unset. Drawing random ones would take seconds."""
+    with torch.device("meta"):
+        shapes = hf.AutoModel.from_config(config, dtype="float32", trust_remote_code=False)
+    # Tied weights are named once, and buffers not at all, so that transformers sets those up.
+    unset = {name: torch.empty(weight.shape) for name, weight in shapes.named_parameters()}
+    return type(shapes).from_pretrained(None, config=config, dtype="float32", state_dict=unset)
 
 
 def _json_files(config: HubObject, processor: HubObject) -> dict[str, str]:

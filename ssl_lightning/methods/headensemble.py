@@ -1,19 +1,18 @@
 """HeadEnsemble, the default method on frozen features."""
 
 import logging
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from ssl_lightning import distributed
-from ssl_lightning.core.batch import Batch, Outputs
+from ssl_lightning.core.batch import Batch
 from ssl_lightning.core.choice import split_features
 from ssl_lightning.core.data import TrainingData
+from ssl_lightning.core.head_only import HeadOnly
 from ssl_lightning.core.network import Network
 from ssl_lightning.core.outliers import is_usual
 from ssl_lightning.core.tasks import Regression
-from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError, option
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runtime.seeds import Stream, random_stream
@@ -86,7 +85,7 @@ class HeadEnsemble(SSLModule):
                 "HeadEnsemble works on a frozen encoder's features. "
                 f"Set {option('model.freeze', True)}, or train the encoder with FreeMatch."
             )
-        return _HeadOnly(head)
+        return HeadOnly(head)
 
     def start_network(self, data: TrainingData, labeled: Tensor) -> None:
         """Fit the heads. Every rank does, and DDP then gives all of them the first one's."""
@@ -137,26 +136,6 @@ class HeadEnsemble(SSLModule):
         if isinstance(self.task, Regression):
             return heads.Labels(self.task.standardise(targets), None, units, is_guessed)
         return heads.Labels(targets, self.task.num_outputs, units, is_guessed)
-
-
-class _Unchanged(Encoder):
-    kind = "features"
-
-    def encode(self, inputs: Tensor) -> Tensor:
-        return inputs
-
-
-class _HeadOnly(Network):
-    """The head takes the stored features. Those in the outputs are as it has scaled them."""
-
-    head: heads.MixedHead
-
-    def __init__(self, head: nn.Module) -> None:
-        super().__init__(_Unchanged(), head)
-        self.idle_weight = nn.Parameter(torch.zeros(()))  # DDP and optimisers need one
-
-    def forward(self, inputs: Tensor, encode: Callable[[Tensor], Tensor] | None = None) -> Outputs:
-        return Outputs(self.head.basis.place(inputs)[:, :-1], self.head(inputs))
 
 
 def _without_stray_rows(rows: Tensor) -> Tensor:

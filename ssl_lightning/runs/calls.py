@@ -8,7 +8,7 @@ from torch import nn
 
 from ssl_lightning.errors import UsageError
 from ssl_lightning.runs.exporting import check_destination
-from ssl_lightning.runs.run import Run
+from ssl_lightning.runs.serving import Serving
 from ssl_lightning.runs.tables import check_output
 from ssl_lightning.runtime.run_folder import RunFolder
 
@@ -32,7 +32,7 @@ def predict(
         source = Path(source)
     if output is not None:  # before the model is loaded
         check_output(output, [source] if isinstance(source, Path) else [])
-    return Run.open(run).predict(
+    return Serving.open(run).predict(
         source, output, top_k=top_k, input=input, id=id, skip_unreadable=skip_unreadable
     )
 
@@ -46,7 +46,7 @@ def export(run: str | Path, output: str | Path, encoder: nn.Module | None = None
         encoder: A new instance of your own encoder, if it was given from Python.
     """
     check_destination(output)
-    Run.open(run, encoder).export(output)
+    Serving.open(run, encoder).export(output)
 
 
 def label(
@@ -62,6 +62,8 @@ def label(
     trust_audit: bool = False,
 ) -> pd.DataFrame:
     """Call :meth:`Run.label` on the run folder ``run``, and return its ``table``."""
+    from ssl_lightning.runs.run import Run  # it imports Lightning, which the others do without
+
     places = source, unlabeled, labels
     opened = Run(RunFolder.existing(run))
     return opened.label(

@@ -6,7 +6,6 @@ import json
 import logging
 import os
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,16 +23,14 @@ from ssl_lightning.runs.report import write_report
 from ssl_lightning.runs.report.scores import read_summary
 from ssl_lightning.runs.report.text import describe
 from ssl_lightning.runs.results import write_results
-from ssl_lightning.runs.serving import Serving
+from ssl_lightning.runs.serving import PathLike, Serving
 from ssl_lightning.runs.side_training import SideRuns
 from ssl_lightning.runs.summary import Summary
-from ssl_lightning.runtime import caller, devices
+from ssl_lightning.runtime import caller
 from ssl_lightning.runtime.arguments import arguments_of
 from ssl_lightning.runtime.checkpoint import read_checkpoint
-from ssl_lightning.runtime.files import holds_users_work, is_url
+from ssl_lightning.runtime.files import holds_users_work
 from ssl_lightning.runtime.run_folder import RunFolder, TemporaryFolder
-
-PathLike = str | os.PathLike[str]
 
 _TEST_FIGURES = ("accuracy", "balanced_accuracy", "mae", "rmse")
 
@@ -47,32 +44,9 @@ class Run(Serving):
     """
 
     def __init__(self, source: RunFolder | str | Path, encoder: nn.Module | None = None) -> None:
-        self._source = source  # the folder, or a checkpoint by itself
-        self._encoder = encoder
-        self._method: type[SSLModule] = SSLModule
+        super().__init__(source, encoder)
         self._data: SSLDataModule | None = None  # from a fit in this process
         self._side_runs: SideRuns | None = None  # what evaluating the run takes
-
-    @classmethod
-    def open(cls, path: PathLike, encoder: nn.Module | None = None) -> Self:
-        """Open a run. Nothing is written, and the model is loaded when it is first used.
-
-        Args:
-            path: A run folder; or a checkpoint's file or URL, which is enough to predict.
-            encoder: A new one of your own ``nn.Module``, if the run was given such an object.
-        """
-        if is_url(path):
-            return cls(str(path), encoder)
-        local = Path(path).expanduser()
-        if local.is_file():
-            return cls(local.absolute(), encoder)
-        folder = RunFolder(local)
-        if not (folder.config.exists() or folder.checkpoint().exists()):
-            raise UsageError(
-                f"{path} is not a run folder, and there is no checkpoint at that path. "
-                f"Give the {option('out')} of a fit, or a .ckpt file."
-            )
-        return cls(RunFolder(local.absolute()), encoder)
 
     @classmethod
     def after_fit(
@@ -97,18 +71,6 @@ class Run(Serving):
 
     # What it is.
 
-    @cached_property
-    def model(self) -> SSLModule:
-        """The best model, in evaluation mode on the best device. It is loaded once."""
-        overrides: dict[str, Any] = {} if self._encoder is None else {"encoder": self._encoder}
-        device = devices.best_device()
-        return self._method.load_from_checkpoint(self._checkpoint, device, **overrides).eval()
-
-    @property
-    def classes(self) -> list[str] | None:
-        """The class names, in the order of the model's outputs; None in regression."""
-        return self.model.spec.classes
-
     @property
     def path(self) -> Path | None:
         """The run folder. None for a temporary run, and for a checkpoint by itself."""
@@ -125,10 +87,6 @@ class Run(Serving):
         """The figures in summary.json. After ``fit(evaluate=False)`` they are computed now."""
         self._require_results()
         return Summary(json.loads(json.dumps(read_summary(self._folder))))
-
-    @property
-    def _checkpoint(self) -> str | Path:
-        return self._source.checkpoint() if isinstance(self._source, RunFolder) else self._source
 
     @property
     def _folder(self) -> RunFolder:

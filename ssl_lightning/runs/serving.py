@@ -1,25 +1,36 @@
-"""The half of :class:`~ssl_lightning.Run` that answers for new inputs."""
+"""The half of :class:`~ssl_lightning.Run` that answers for new inputs, without Lightning."""
 
 import logging
+import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from ssl_lightning.core import standalone
+from ssl_lightning.core.predictor import Predictor
 from ssl_lightning.datamodules.readers.listing import Listing, printable
-from ssl_lightning.datamodules.storage.decoder import Decoder, device_of
+from ssl_lightning.datamodules.storage.decoder import Decoder
 from ssl_lightning.datamodules.storage.decoding import RawRows, report_faults
 from ssl_lightning.errors import UsageError, command, option, require
-from ssl_lightning.module import SSLModule
 from ssl_lightning.runs.close_calls import settle_close_calls
 from ssl_lightning.runs.exporting import export_model
 from ssl_lightning.runs.new_inputs import InputReader
 from ssl_lightning.runs.tables import check_output, result_table, save_table
+from ssl_lightning.runtime import devices
+from ssl_lightning.runtime.checkpoint import read_checkpoint
+from ssl_lightning.runtime.files import is_url
+from ssl_lightning.runtime.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from ssl_lightning.module import SSLModule
+
+PathLike = str | os.PathLike[str]
 
 MAX_UNCACHED_ROWS = 64
 HEAD_ROWS = 8192  # in one pass through the head
@@ -35,7 +46,7 @@ class _Encoded(NamedTuple):
 
 
 class Serving:
-    """Predictions, features and exports of ``model``.
+    """Predictions, features and exports of a trained model.
 
     The ``inputs`` of each method may be:
 
@@ -49,10 +60,64 @@ class Serving:
     names an existing table, or an existing folder with a slash.
     """
 
-    if TYPE_CHECKING:
+    def __init__(self, source: RunFolder | str | Path, encoder: nn.Module | None = None) -> None:
+        self._source = source  # the folder, or a checkpoint by itself
+        self._encoder = encoder
+        self._method: type[SSLModule] | None = None  # if it is known without an import
 
-        @cached_property
-        def model(self) -> SSLModule: ...
+    @classmethod
+    def open(cls, path: PathLike, encoder: nn.Module | None = None) -> Self:
+        """Open a run. Nothing is written, and the model is loaded when it is first used.
+
+        Args:
+            path: A run folder; or a checkpoint's file or URL, which is enough to predict.
+            encoder: A new one of your own ``nn.Module``, if the run was given such an object.
+        """
+        if is_url(path):
+            return cls(str(path), encoder)
+        local = Path(path).expanduser()
+        if local.is_file():
+            return cls(local.absolute(), encoder)
+        folder = RunFolder(local)
+        if not (folder.config.exists() or folder.checkpoint().exists()):
+            raise UsageError(
+                f"{path} is not a run folder, and there is no checkpoint at that path. "
+                f"Give the {option('out')} of a fit, or a .ckpt file."
+            )
+        return cls(RunFolder(local.absolute()), encoder)
+
+    @cached_property
+    def model(self) -> "SSLModule":
+        """The best model, in evaluation mode on the best device. It is loaded once."""
+        from ssl_lightning.module import SSLModule
+
+        vars(self).pop("_first_predictor", None)  # the model brings its own
+        overrides: dict[str, Any] = {} if self._encoder is None else {"encoder": self._encoder}
+        method = self._method or SSLModule
+        return method.load_from_checkpoint(
+            self._checkpoint, devices.best_device(), **overrides
+        ).eval()
+
+    @property
+    def classes(self) -> list[str] | None:
+        """The class names, in the order of the model's outputs; None in regression."""
+        return self._predictor.spec.classes
+
+    @property
+    def _checkpoint(self) -> str | Path:
+        return self._source.checkpoint() if isinstance(self._source, RunFolder) else self._source
+
+    @property
+    def _predictor(self) -> Predictor:
+        return self.model.predictor if "model" in vars(self) else self._first_predictor
+
+    @cached_property
+    def _first_predictor(self) -> Predictor:
+        """Until ``model`` is asked for, which takes longer to load."""
+        checkpoint = read_checkpoint(self._checkpoint)
+        if not standalone.can_stand_alone(checkpoint):
+            return self.model.predictor
+        return standalone.load_predictor(checkpoint, self._checkpoint, devices.best_device())
 
     def predict(
         self,
@@ -80,7 +145,7 @@ class Serving:
             A row for each input, in their order: ``id,label,confidence``, or ``id,value``. A
             table on disk adds its own columns. A data frame or a Series lends its index.
         """
-        classes = self.model.predictor.spec.classes
+        classes = self._predictor.spec.classes
         is_count = isinstance(top_k, int | np.integer) and top_k > 0
         require(is_count, "top_k", top_k, "a whole number of at least 1")
         if classes is None and top_k > 1:
@@ -115,7 +180,7 @@ class Serving:
 
         The arguments are those of :meth:`predict`. A skipped input gets NaN.
         """
-        if self.model.predictor.spec.classes is None:
+        if self._predictor.spec.classes is None:
             raise UsageError(f"A regression has no probabilities. Use {command('predict')}.")
         listing = self._reader(input, "", sample_rate).read(inputs)
         return self._answers(self._encode(listing, skip_unreadable))
@@ -144,20 +209,19 @@ class Serving:
         Args:
             output: A ``.onnx`` file, for ONNX Runtime, or a ``.pt2`` file, for torch alone.
         """
-        export_model(self.model.predictor, output)
+        export_model(self._predictor, output)
 
     def _reader(self, input: str | None, id: str | None, sample_rate: int | None) -> InputReader:
-        predictor = self.model.predictor
+        predictor = self._predictor
         return InputReader(predictor.spec, predictor.preprocessing, input, id, sample_rate)
 
     @torch.no_grad()
     def _encode(self, listing: Listing, skip_unreadable: bool, to_answer: bool = True) -> _Encoded:
-        predictor = self.model.predictor
+        predictor = self._predictor
         if not len(listing):
             blank = self._reader(None, None, None).blank_row()  # shows the number of features
             return _Encoded(listing, self._encode(blank, False, to_answer=False).features[:0], [])
-        if device_of(predictor.encoder) != predictor.device:  # Lightning moves no frozen encoder
-            self.model.pipeline.place_on(predictor.device)
+        predictor.move_encoder_to(predictor.device)
         # To use the cache, all weights are hashed, which takes as long as encoding a few inputs.
         is_quick = len(listing) <= MAX_UNCACHED_ROWS or listing.modality == "tensor"
         decoder = Decoder if is_quick else RawRows
@@ -192,7 +256,7 @@ class Serving:
         return columns
 
     def _answers_in_chunks(self, encoded: _Encoded) -> Iterator[Tensor]:
-        predictor = self.model.predictor
+        predictor = self._predictor
         for features in encoded.features.split(HEAD_ROWS):
             logits = predictor.from_features(features.to(predictor.device)).logits
             yield predictor.answers(logits).cpu()

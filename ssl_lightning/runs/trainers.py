@@ -6,14 +6,30 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar, Timer
-from lightning.pytorch.plugins.io import CheckpointIO
+from lightning.pytorch.plugins.io import CheckpointIO, TorchCheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from ssl_lightning.callbacks import StepProgressBar
 from ssl_lightning.errors import UsageError, option
 from ssl_lightning.runs.settings import TRAINER_DEFAULTS
 from ssl_lightning.runtime import devices
-from ssl_lightning.runtime.checkpoint import SafeCheckpointIO
+from ssl_lightning.runtime.checkpoint import read_checkpoint, write_checkpoint
+from ssl_lightning.runtime.files import is_url
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Keeps the previous file until the new one is whole, and refuses a damaged one by name."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        if is_url(path):
+            super().save_checkpoint(checkpoint, path, storage_options)
+        else:
+            write_checkpoint(checkpoint, Path(path))
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
 
 
 def new_trainer(

@@ -5,13 +5,13 @@ import pickle
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PosixPath, PurePath, WindowsPath
 from typing import IO, Any
 
-import fsspec
 import numpy as np
 import torch
-from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from ssl_lightning.errors import UsageError, option
 from ssl_lightning.runtime import migrations
@@ -132,12 +132,27 @@ def _locate(source: Source) -> Path | IO[bytes]:
         return path
     if not isinstance(source, str | Path):
         return source
+    import fsspec  # only a URL needs it
+
     try:
         storage, name = fsspec.url_to_fs(str(source))
         return io.BytesIO(storage.cat_file(name))
     except Exception as error:  # each kind of storage has errors of its own
         raise UsageError(
             f"Cannot fetch {source}: {error!r}. Check the address, or give a local copy."
+        ) from error
+
+
+@contextmanager
+def loading_weights_of(source: object) -> Iterator[None]:
+    """Within this, weights that do not fit their model are refused by the checkpoint's name."""
+    try:
+        yield
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:400]
+        raise UsageError(
+            f"The weights in {source} do not fit the model: {cause} "
+            "Use the code and the encoder that it was trained with, or pass strict=False."
         ) from error
 
 
@@ -148,18 +163,3 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
             torch.save(checkpoint, partial)
         except RuntimeError as error:  # how torch reports a failed write
             raise OSError(str(error)) from error
-
-
-class SafeCheckpointIO(TorchCheckpointIO):
-    """Keeps the previous file until the new one is whole, and refuses a damaged one by name."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
-    ) -> None:
-        if is_url(path):
-            super().save_checkpoint(checkpoint, path, storage_options)
-        else:
-            write_checkpoint(checkpoint, Path(path))
-
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return read_checkpoint(path)

@@ -1,0 +1,55 @@
+"""A checkpoint's predictor without its method, and so without the seconds that Lightning takes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ssl_lightning.core.encoder_source import EncoderSource
+from ssl_lightning.core.head_only import HeadOnly
+from ssl_lightning.core.network import Network
+from ssl_lightning.core.pipelines import Pipeline
+from ssl_lightning.core.predictor import Predictor
+from ssl_lightning.core.record import Record
+from ssl_lightning.core.tasks import task_of
+from ssl_lightning.runtime.checkpoint import KEY, loading_weights_of
+from ssl_lightning.selection.heads import MixedHead
+
+BUILT_IN_METHODS = "ssl_lightning.methods."
+AVERAGE = "average.network."
+
+
+def can_stand_alone(checkpoint: dict[str, Any]) -> bool:
+    """Whether it names no class that could build its network in another way than ours."""
+    saved = checkpoint[KEY]
+    is_built_in = saved["method"].startswith(BUILT_IN_METHODS) and saved["plugin_head"] is None
+    return is_built_in and "name" in saved["encoder"]
+
+
+def load_predictor(checkpoint: dict[str, Any], source: object, device: torch.device) -> Predictor:
+    """What ``load_from_checkpoint(source, device).predictor`` would be."""
+    options = checkpoint["hyper_parameters"]
+    record = Record.from_checkpoint(checkpoint[KEY])
+    weights = {
+        name.removeprefix(AVERAGE): weight
+        for name, weight in checkpoint["state_dict"].items()
+        if name.startswith(AVERAGE)
+    }
+    with torch.random.fork_rng(devices=[]):
+        encoder_source = EncoderSource(None, None, options.get("image_size"))
+        pipeline = encoder_source.restore(checkpoint[KEY], None)
+        network = _network_for(weights, pipeline, record)
+    with loading_weights_of(source):
+        network.load_state_dict(weights)
+    mixed_precision = options.get("mixed_precision", True)
+    pipeline.backbone.compute_dtype = pipeline.usual_dtype(device, mixed_precision)
+    pipeline.place_on(device)
+    return Predictor(pipeline, network.requires_grad_(False).to(device), record.spec).eval()
+
+
+def _network_for(weights: dict[str, Tensor], pipeline: Pipeline, record: Record) -> Network:
+    sizes = record.num_features, task_of(record.spec).num_outputs
+    head = nn.Linear(*sizes) if "head.bias" in weights else MixedHead(*sizes)
+    if "idle_weight" in weights:
+        return HeadOnly(head)
+    return Network(pipeline.network_encoder(record.spec), head)
