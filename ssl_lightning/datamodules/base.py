@@ -28,8 +28,9 @@ from ssl_lightning.datamodules.readers.labels import parse_values
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.datamodules.splits import SPLITS, Splits, fold_numbers, link_rows
-from ssl_lightning.datamodules.storage.cache import digest, row_digests
+from ssl_lightning.datamodules.storage.cache import row_digests
 from ssl_lightning.datamodules.storage.decoding import RawRows, report_faults
+from ssl_lightning.datamodules.storage.keys import digest
 from ssl_lightning.datamodules.storage.runtimes import settle_runtime
 from ssl_lightning.datamodules.storage.stores import FileStore, Store
 from ssl_lightning.datamodules.storage.survey import survey

@@ -11,7 +11,7 @@ from ssl_lightning import distributed
 from ssl_lightning.core.batch import Batch, EvalBatch
 from ssl_lightning.core.data import DataRequest
 from ssl_lightning.core.pipelines import FEATURE_CHUNK_ROWS
-from ssl_lightning.datamodules.storage.decoding import prefetch
+from ssl_lightning.datamodules.storage.chunks import prefetch
 from ssl_lightning.errors import UsageError, option
 
 if TYPE_CHECKING:
@@ -114,16 +114,15 @@ def _default_sizes(source: "SSLDataModule", request: DataRequest) -> tuple[int, 
     if request.frozen:
         return PUBLISHED_BATCH_SIZES
     usual = FINE_TUNING_BATCH_SIZES if request.encoder.pretrained else PUBLISHED_BATCH_SIZES
-    # A batch far larger than the data only repeats it. Powers of two suit most numbers of ranks.
-    labeled = _next_power_of_two(len(source.rows_of("train", labeled=True)))
-    unlabeled = _next_power_of_two(len(source.rows_of()))
-    return min(usual[0], max(MIN_BATCH_SIZE, labeled)), min(
-        usual[1], max(MIN_BATCH_SIZE, unlabeled)
-    )
+    # A batch far larger than the data only repeats it.
+    labeled = _size_that_holds(len(source.rows_of("train", labeled=True)))
+    unlabeled = _size_that_holds(len(source.rows_of()))
+    return min(usual[0], labeled), min(usual[1], unlabeled)
 
 
-def _next_power_of_two(count: int) -> int:
-    return 2 ** math.ceil(math.log2(max(count, 1)))
+def _size_that_holds(count: int) -> int:
+    """The next power of two, which suits most numbers of ranks."""
+    return 2 ** math.ceil(math.log2(max(count, MIN_BATCH_SIZE)))
 
 
 def _check_shareable(name: str, size: int) -> None:

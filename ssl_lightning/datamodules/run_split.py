@@ -9,7 +9,7 @@ import torch
 from ssl_lightning.core.data import LEARNED_SPLITS, learned_rows
 from ssl_lightning.core.spec import SplitRecord, TrainedOn
 from ssl_lightning.datamodules.splits import SPLITS, Splits, apart_from
-from ssl_lightning.datamodules.storage.cache import digest
+from ssl_lightning.datamodules.storage.keys import digest
 from ssl_lightning.errors import UsageError
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from ssl_lightning.datamodules.labeled_ids import read_labeled_rows
 from ssl_lightning.datamodules.long_tails import long_tailed_order
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.splits import balanced_order
-from ssl_lightning.datamodules.storage.cache import digest
+from ssl_lightning.datamodules.storage.keys import digest
 from ssl_lightning.errors import UsageError, option, require
 from ssl_lightning.runtime.seeds import Stream
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
+from ssl_lightning.datamodules.storage.keys import distinct
 from ssl_lightning.runtime.seeds import Stream, random_stream
 
 SPLITS = ("labeled", "unlabeled", "cal", "th", "val", "test")
@@ -17,7 +16,7 @@ Splits = dict[str, np.ndarray]
 
 def link_rows(digests: np.ndarray, groups: Sequence[str | None] | None) -> np.ndarray:
     """Number the units that no split may cut: exact duplicates, and rows that share a group."""
-    content = np.unique(digests, return_inverse=True)[1]
+    content = distinct(digests)[1]
     if groups is None:
         return content
     group = pd.factorize(np.array(groups, object))[0]
@@ -28,6 +27,12 @@ def link_rows(digests: np.ndarray, groups: Sequence[str | None] | None) -> np.nd
 
 def join_units(units: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Number the units again, so that the two rows of each of the ``(P, 2)`` pairs share one."""
+    if not len(pairs):  # which spares the import
+        return units
+
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     links = coo_array((np.ones(len(pairs)), units[pairs].T), (len(units), len(units)))
     return connected_components(links, directed=False)[1][units]
 

@@ -96,8 +96,8 @@ class TensorDataModule(OwnDataModule):
         """Every row of every argument, not yet decoded."""
         listing = Listing("tensor", [], [], [], [], declared_classes=[*self.named_classes])
         arguments = self._read_arguments(listing.notes)
-        items = [item for rows in arguments.values() for item in rows.items]
-        if not items:
+        items = _joined([rows.items for rows in arguments.values()])
+        if not len(items):
             raise UsageError("inputs is empty. Give at least a few labeled rows of each class.")
         for name, rows in arguments.items():
             listing.ids += _ids(name, rows, listing.notes)
@@ -143,7 +143,7 @@ class TensorDataModule(OwnDataModule):
             else:
                 rows = reader.read(name, source, labeled=name != "unlabeled")
             rows.index = index_of(source, len(rows.items))
-            has_no_targets = rows.items and all(target is None for target in rows.targets)
+            has_no_targets = len(rows.items) and all(target is None for target in rows.targets)
             if name == "unlabeled":
                 rows.targets = [None] * len(rows.items)
             elif name in _HELD_OUT and has_no_targets and name in given:
@@ -156,8 +156,10 @@ class TensorDataModule(OwnDataModule):
             arguments[name] = rows
         return arguments
 
-    def _store(self, items: list[Item], ids: list[str]) -> tuple[Modality, Any]:
+    def _store(self, items: kinds.Items, ids: list[str]) -> tuple[Modality, Any]:
         """The modality, and the inputs as a list or as one array."""
+        if isinstance(items, np.ndarray) and self._modality not in ("text", "audio"):
+            return self._store_array(items)
         arrays = [item for item in items if isinstance(item, np.ndarray)]
         modality = self._modality or kinds.guess_modality(items, self.reading > 1)
         if len(arrays) == len(items) and modality != "text":
@@ -188,7 +190,9 @@ class TensorDataModule(OwnDataModule):
                     'to one. For waveforms, pass modality="audio".'
                 )
             return "image", [kinds.as_image_file(row) for row in rows]
-        array = np.stack(rows)
+        return self._store_array(np.stack(rows))
+
+    def _store_array(self, array: np.ndarray) -> tuple[Modality, Any]:
         kinds.refuse_missing_values(array)
         if not self._is_image(array.shape[1:], array):
             dtype = np.int64 if array.dtype.kind == "i" else np.float32
@@ -197,7 +201,7 @@ class TensorDataModule(OwnDataModule):
         if self.reading > 1:
             kinds.refuse_faint_images(array)
         has_alpha = images.shape[1] == 4
-        return "image", [kinds.as_image_file(row) for row in rows] if has_alpha else images
+        return "image", [kinds.as_image_file(row) for row in array] if has_alpha else images
 
     def _is_image(self, shape: tuple[int, ...], values: np.ndarray) -> bool:
         if self._modality is not None:
@@ -239,6 +243,15 @@ class TensorDataModule(OwnDataModule):
         return name.isdecimal() and (name == str(int(name)) or self.reading == 1)
 
 
+def _joined(parts: list[list[Item] | np.ndarray]) -> kinds.Items:
+    """The items of all arguments. Arrays are copied, since their owner may change them later."""
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
+        joined = np.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), np.result_type(*arrays))
+        return np.concatenate(arrays, out=joined)  # in C order, which a data frame's is not
+    return [item for part in parts for item in part]
+
+
 def _splits_of(source: object, notes: list[str]) -> dict[str, Any]:
     """The tables of a dict such as Hugging Face's ``DatasetDict``, by the argument they mean."""
     if not isinstance(source, Mapping) or "train" not in source:
@@ -261,7 +274,8 @@ def _splits_of(source: object, notes: list[str]) -> dict[str, Any]:
 def _ids(name: str, rows: Rows, notes: list[str]) -> list[str]:
     """Those of the table or its index, if they can name its rows; or else row numbers."""
     ids = rows.ids or [str(label) for label in rows.index]
-    if not (all(ids) and len({*ids}) == len(ids)):
+    are_positions = not rows.ids and rows.index == [*range(len(ids))]
+    if not are_positions and not (all(ids) and len({*ids}) == len(ids)):
         notes.append(f"The ids of {name} repeat or are empty, so ids are row numbers from 0.")
         ids = [str(index) for index in range(len(rows.items))]
     return ids if name == "inputs" else [f"{name}/{row_id}" for row_id in ids]

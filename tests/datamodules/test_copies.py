@@ -1,4 +1,5 @@
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,8 @@ import pandas as pd
 import pytest
 import soundfile
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from kit import SHARED_DATA, command, prepare, summary
 from PIL import Image, ImageEnhance
 from scipy import ndimage, signal
@@ -228,3 +231,25 @@ def test_distinct_real_photos_of_one_class_stay_apart():
         (Image.open(io.BytesIO(cell["bytes"])), row % 2) for row, cell in enumerate(table["image"])
     ]
     assert len(np.unique(bound(TensorDataModule(photos), "wrn-10-1", frozen=False).units)) >= 147
+
+
+def test_the_pairs_of_texts_are_kept_until_a_label_or_a_text_changes(encoders, monkeypatch):
+    def units(rows, labels):
+        return bound(TensorDataModule(rows, labels), encoders["bert"], frozen=True).units
+
+    rows = sentences(30)
+    rows[29] = rows[0].upper()
+    labels = ["cat", "dog"] * 2 + [None] * 26
+    first = units(rows, labels)
+    searches = []
+    monkeypatch.setattr(texts, "_pairs", lambda _: searches.append(1) or np.empty((0, 2), int))
+    again = units(rows, labels)
+    assert first[0] == first[29] and again[0] == again[29] and not searches
+    units(rows, [*labels[:-1], "cat"])
+    units([*rows[:-1], "another text"], labels)
+    assert len(searches) == 2
+
+
+@given(st.text(st.characters(max_codepoint=127)))
+def test_ascii_texts_have_the_words_that_others_do(text):
+    assert [*texts._words(text)] == [word.encode() for word in re.findall(r"\w+", text)]

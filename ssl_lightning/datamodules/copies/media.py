@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -9,16 +10,19 @@ from torch import Tensor
 
 from ssl_lightning import distributed
 from ssl_lightning.datamodules.copies.candidates import Neighbors
-from ssl_lightning.datamodules.copies.pixels import Pixels
-from ssl_lightning.datamodules.copies.sound import Sound
 from ssl_lightning.datamodules.splits import join_units
-from ssl_lightning.datamodules.storage.cache import KEY, RowCache, digest
+from ssl_lightning.datamodules.storage.cache import RowCache
 from ssl_lightning.datamodules.storage.chunks import prefetch
 from ssl_lightning.datamodules.storage.decoding import RawRows
+from ssl_lightning.datamodules.storage.keys import digest, digest_each, distinct
 from ssl_lightning.datamodules.storage.stores import Store
 from ssl_lightning.errors import UsageError
 from ssl_lightning.runtime.files import cache_folder
 from ssl_lightning.runtime.progress import progress_bar
+
+if TYPE_CHECKING:
+    from ssl_lightning.datamodules.copies.pixels import Pixels
+    from ssl_lightning.datamodules.copies.sound import Sound
 
 VERSION = "1"  # raise it when a sketch, its features or an overlap changes
 CHUNK = 128
@@ -42,7 +46,7 @@ class MediaCopies:
         self.raw = raw
         self.store = store
         self.frozen = frozen
-        self.measure = Pixels() if raw.modality == "image" else Sound(raw.preprocessing.sample_rate)
+        self.measure = _measure_for(raw)
         self.sketch = lru_cache(self.measure.sketches_in_memory)(self._sketch)
         self.cache = cache_folder("copies", required=False) / digest(VERSION, raw.key).hex()
 
@@ -110,7 +114,7 @@ class MediaCopies:
 
         if not len(pairs):
             return np.empty(0)
-        keys = np.array([digest(both) for both in self.raw.digests[pairs]], KEY)
+        keys = digest_each(self.raw.digests[pairs])
         return self._cached("overlaps", keys, pairs, compute)[:, 0]
 
     def _cached(
@@ -122,7 +126,8 @@ class MediaCopies:
     ) -> np.ndarray:
         """A vector for each item, computed only where the cache lacks its key."""
         cache = RowCache(self.cache / name)
-        keys, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        first, inverse = distinct(keys)
+        keys = keys[first]
         found, values = cache.read(keys)
         missing = np.flatnonzero(~found)
         if not len(missing):
@@ -141,6 +146,18 @@ class MediaCopies:
             values = np.empty((len(keys), new.shape[1]), np.float32)
         values[missing] = new
         return values[inverse]
+
+
+def _measure_for(raw: RawRows) -> "Pixels | Sound":
+    """Sound needs scipy.signal and pixels torchvision, and each is slow to import."""
+    if raw.modality == "image":
+        from ssl_lightning.datamodules.copies.pixels import Pixels
+
+        return Pixels()
+
+    from ssl_lightning.datamodules.copies.sound import Sound
+
+    return Sound(raw.preprocessing.sample_rate)
 
 
 def _high_quantile(overlaps: np.ndarray) -> float:

@@ -23,7 +23,7 @@ from ssl_lightning.datamodules.own import OwnDataOptions
 from ssl_lightning.datamodules.python_data import kinds
 from ssl_lightning.datamodules.python_data.targets import as_cells, list_targets
 from ssl_lightning.datamodules.readers.listing import Listing
-from ssl_lightning.datamodules.storage.cache import KEY, digest
+from ssl_lightning.datamodules.storage.keys import KEY, digest
 from ssl_lightning.datamodules.storage.survey import survey
 from ssl_lightning.datamodules.tensors import TensorDataModule
 from ssl_lightning.encoders import Encoder

@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from scipy import sparse
-from scipy.io import wavfile
 
 from ssl_lightning.core.modality import Modality
 from ssl_lightning.datamodules.readers.listing import valid_text
@@ -111,6 +109,9 @@ def wave_file(samples: np.ndarray, rate: int) -> bytes:
     if samples.dtype not in (np.uint8, np.int16, np.int32):
         samples = samples.astype(np.float32)
         refuse_raw_samples(samples)
+
+    from scipy.io import wavfile  # slow to import
+
     file = io.BytesIO()
     wavfile.write(file, rate, samples)
     return file.getvalue()
@@ -127,9 +128,9 @@ def refuse_raw_samples(samples: np.ndarray) -> None:
 
 
 def dense(values: Any, name: str = "A row") -> Any:
-    """Tensors and sparse matrices as arrays; anything else as it is."""
+    """Tensors and SciPy's sparse matrices as arrays; anything else as it is."""
     is_tensor = isinstance(values, torch.Tensor)
-    is_sparse = values.layout != torch.strided if is_tensor else sparse.issparse(values)
+    is_sparse = values.layout != torch.strided if is_tensor else hasattr(values, "toarray")
     if is_sparse and math.prod(values.shape) > MAX_DENSE_VALUES:
         raise UsageError(
             f"{name} is a sparse matrix of the shape {tuple(values.shape)}, too large to make "

@@ -22,14 +22,17 @@ _EXPECTED: dict[Modality, str] = {
     "tensor": "arrays of numbers",
 }
 
+Items = Sequence[Item] | np.ndarray  # in an array, each row is an item
 Stored = str | bytes | np.ndarray  # a text or an absolute path, a file's contents, or numbers
 
 
-def guess_modality(items: Sequence[Item], reads_paths: bool = True) -> Modality | None:
+def guess_modality(items: Items, reads_paths: bool = True) -> Modality | None:
     """What the first item that is no array holds; None if all are arrays.
 
     Strings are paths only if every one of them ends like a media file, and ``reads_paths``.
     """
+    if isinstance(items, np.ndarray):
+        return None
     first = next((item for item in items if not isinstance(item, np.ndarray)), None)
     if first is None:
         return None
@@ -48,7 +51,7 @@ def guess_modality(items: Sequence[Item], reads_paths: bool = True) -> Modality 
     return modality
 
 
-def as_stored(items: Sequence[Item], modality: Modality, ids: Sequence[str]) -> list[Stored]:
+def as_stored(items: Items, modality: Modality, ids: Sequence[str]) -> list[Stored]:
     """``items`` as a listing holds them. One of another modality is refused, by its id."""
     stored: list[Stored] = []
     for row_id, item in zip(ids, items, strict=True):
@@ -104,6 +107,9 @@ def _text(item: Item, row_id: str) -> str:
 
 def refuse_missing_values(array: np.ndarray) -> None:
     """Refuse NaN and infinities, which would spread to every prediction or be read as 0."""
+    with np.errstate(all="ignore"):
+        if np.isfinite(array.sum()):  # which takes no memory
+            return
     is_finite = np.isfinite(array)
     if not is_finite.all():
         first = [int(index) for index in np.unravel_index(is_finite.argmin(), array.shape)]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Number
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -27,9 +27,12 @@ from ssl_lightning.errors import UsageError
 
 @dataclass
 class Rows:
-    """The rows of one argument. Only a table has ids, groups and declared classes."""
+    """The rows of one argument. Only a table has ids, groups and declared classes.
 
-    items: list[Item]
+    An array of numbers stays one array: a million rows would take seconds to part and to join.
+    """
+
+    items: list[Item] | np.ndarray
     targets: list[Any]
     ids: list[str] | None = None
     groups: list[str | None] | None = None
@@ -60,6 +63,8 @@ class RowReader:
         rows, table = self._list(name, source)
         if table is not None:
             return self._read_table(name, table, labeled)
+        if _is_batch(rows):
+            return Rows(self._items(name, rows), [None] * len(rows))
         rows = [*rows]
         if not labeled and self.takes_audio and all(map(waveform_and_rate, rows)):
             return Rows(self._items(name, rows), [None] * len(rows))
@@ -108,6 +113,8 @@ class RowReader:
         if table := as_table(source):
             return (), table
         source = dense(source, name)
+        if _is_batch(source):
+            return np.asarray(source), None
         if _is_column_of_objects(source):
             return source[:, 0].tolist(), None
         if isinstance(source, Dataset) and not hasattr(source, "__iter__"):
@@ -153,7 +160,9 @@ class RowReader:
                 f"{name} holds the targets too. Pass frame.drop(columns={targets.name!r})."
             )
 
-    def _items(self, name: str, values: Iterable[Any]) -> list[Item]:
+    def _items(self, name: str, values: Iterable[Any]) -> list[Item] | np.ndarray:
+        if _is_batch(values) and not self.sample_rate:
+            return values
         items = []
         for index, value in enumerate(values):
             if self.turns_photos and isinstance(value, Image.Image):
@@ -195,6 +204,14 @@ def is_pair(name: str, source: object) -> bool:
     if isinstance(first, Mapping):
         return not is_media_cell(first)
     return not isinstance(first, str | bytes | PurePath | Image.Image | tuple)
+
+
+def _is_batch(source: object) -> TypeGuard[np.ndarray]:
+    """Whether this is a plain array of numbers, with rows that are arrays too."""
+    if type(source) not in (np.ndarray, np.memmap):
+        return False
+    array = np.asarray(source)
+    return array.dtype.kind in "biuf" and array.ndim > 1 and len(array) > 0
 
 
 def _is_column_of_objects(source: object) -> bool:

@@ -1,5 +1,6 @@
 """Targets from Python, as the cells that a table of labels would hold."""
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import Any
@@ -10,6 +11,8 @@ import pandas as pd
 from ssl_lightning.datamodules.python_data.items import dense
 from ssl_lightning.datamodules.readers.listing import valid_text
 from ssl_lightning.errors import UsageError
+
+_PLAIN_TYPES = {str, int, float, type(None)}
 
 
 def list_targets(name: str, targets: Any, is_regression: bool) -> list[Any]:
@@ -26,12 +29,16 @@ def list_targets(name: str, targets: Any, is_regression: bool) -> list[Any]:
             "Give a list with one for each row."
         )
     targets = dense(targets, name)
-    is_matrix = isinstance(targets, np.ndarray) and targets.ndim > 1
-    return targets.tolist() if is_matrix else [*targets]
+    if isinstance(targets, np.ndarray) and (targets.ndim > 1 or targets.dtype.kind in "biuf"):
+        return targets.tolist()
+    return [*targets]
 
 
 def as_cells(name: str, targets: list[Any], is_regression: bool) -> list[str | None]:
     """Class ids, names, one-hot rows or values as text; None for a row without a label."""
+    if not is_regression and set(map(type, targets)) <= _PLAIN_TYPES:  # few of them are distinct
+        cell_of = {target: _cell(name, target, is_regression) for target in dict.fromkeys(targets)}
+        return [cell_of[target] for target in targets]
     values = [_python_value(target) for target in targets]
     widths = {len(value) for value in values if isinstance(value, list | tuple)}
     is_one_hot = max(widths, default=0) > 1
@@ -64,6 +71,8 @@ def _cell(name: str, value: Any, is_regression: bool) -> str | None:
         value = value.decode(errors="replace")
     if isinstance(value, str):
         return valid_text(value) or None
+    if isinstance(value, float) and math.isnan(value):  # a shortcut: each NaN is distinct
+        return None
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return None
     if not isinstance(value, Number | np.bool_):

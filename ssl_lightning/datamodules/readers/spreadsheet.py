@@ -23,6 +23,14 @@ def escape(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and _needs_apostrophe(cell) else cell
 
 
+def _escape_column(column: pd.Series) -> pd.Series:
+    cells = [
+        escape(cell) if isinstance(cell, str) and not cell[:1].isalnum() else cell  # a shortcut
+        for cell in column.tolist()
+    ]
+    return pd.Series(cells, column.index, dtype=object)
+
+
 def unescape(cell: str) -> str:
     """The text that :func:`write_csv` was given for this cell."""
     return cell[1:] if cell.startswith("'") and _needs_apostrophe(cell[1:]) else cell
@@ -44,7 +52,7 @@ def write_csv(
         publish: Gives the name to write to, and renames that; see ``runtime.files``.
         separator: Between cells.
     """
-    safe = frame.astype(object).map(escape).rename(columns=escape)
+    safe = frame.astype(object).apply(_escape_column).rename(columns=escape)
     with publish(Path(path)) as partial:
         # With CRLF as the line end, cells that hold either character are quoted.
         safe.to_csv(

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 MAX_CLIP_SECONDS = 3_600
 BLOCK_SAMPLES = 2**16
 OPPOSITE_CORRELATION = -0.5
+# FFmpeg searches 32 packets of a 16-bit WAV for a compressed stream, for longer than it decodes.
+WAV_PROBE_PACKETS = 2
 
 
 def stated_seconds(file: BinaryIO) -> float:
@@ -79,6 +81,10 @@ def _blocks(file: BinaryIO, sample_rate: int) -> Iterator[np.ndarray]:
 def _container(file: BinaryIO) -> "InputContainer":
     import av
 
-    file.seek(0)
     # Without protocols, a playlist that poses as a recording cannot open other files or addresses.
-    return av.open(file, "r", options={"protocol_whitelist": "none"}, metadata_errors="ignore")
+    options = {"protocol_whitelist": "none"}
+    file.seek(0)
+    if file.read(4) == b"RIFF":
+        options["max_probe_packets"] = str(WAV_PROBE_PACKETS)
+    file.seek(0)
+    return av.open(file, "r", options=options, metadata_errors="ignore")

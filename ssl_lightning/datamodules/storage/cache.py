@@ -6,10 +6,10 @@ computed again, and what cannot be written is done without.
 
 import atexit
 import functools
-import hashlib
 import io
 import logging
 import math
+import os
 import shutil
 import tempfile
 import time
@@ -24,29 +24,17 @@ from typing import Any, TypeVar
 import numpy as np
 from filelock import FileLock
 
+from ssl_lightning.datamodules.storage.keys import KEY, KeyIndex, digest, digest_each, distinct
 from ssl_lightning.datamodules.storage.trimming import mark_used
 from ssl_lightning.errors import UsageError
 from ssl_lightning.runtime.files import atomic, cache_folder, file_digest
 
-KEY = np.dtype("V16")  # holds one digest
 FILES_PER_TASK = 256
 SECONDS_BETWEEN_MARKS = 3600
 DAMAGE = (OSError, ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile)
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-
-
-def digest(*parts: str | bytes | np.ndarray) -> bytes:
-    """Sixteen bytes that stand for these texts, bytes or arrays, laid end to end."""
-    state = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, str):
-            part = part.encode(errors="surrogatepass")
-        elif isinstance(part, np.ndarray):
-            part = np.ascontiguousarray(part).tobytes()
-        state.update(part)
-    return state.digest()[:16]
 
 
 def read_array(path: Path, name: str) -> np.ndarray:
@@ -118,13 +106,8 @@ class RowCache:
 
     def add(self, keys: np.ndarray, values: np.ndarray) -> None:
         """Store ``(N, D)`` values under ``(N,)`` keys of the type ``KEY``, as one new shard."""
-        if not len(keys):
-            return
-        try:
-            with atomic(self.folder / f"shard-{uuid.uuid4().hex}.npz") as partial:
-                np.savez(partial, keys=keys, values=values)
-        except UsageError:
-            _warn_once(cache_folder("", required=False))
+        if len(keys):
+            _save(self.folder / f"shard-{uuid.uuid4().hex}.npz", keys=keys, values=values)
 
     def shards(self) -> list[Path]:
         """The files that are there now."""
@@ -139,13 +122,12 @@ class RowCache:
             A ``(N,)`` mask of the keys that were found, and ``(N, D)`` values, with zeros for the
             others. ``D`` is 0 if none was found.
         """
-        slot_of_key = {key: slot for slot, key in enumerate(keys.tolist())}
+        index = KeyIndex(keys)
         found = np.zeros(len(keys), bool)
         values = np.empty((len(keys), 0))
         for path in self.shards():
             try:
-                stored_keys = read_array(path, "keys").tolist()
-                slots = np.array([slot_of_key.get(key, -1) for key in stored_keys], int)
+                slots = index.find(read_array(path, "keys"))
                 is_needed = slots >= 0
                 is_needed[is_needed] = ~found[slots[is_needed]]  # unless an earlier shard had it
                 if not is_needed.any():
@@ -154,12 +136,32 @@ class RowCache:
                 mark_used(path)
                 if not found.any():
                     values = np.zeros((len(keys), stored.shape[1]), stored.dtype)
-                values[slots[is_needed]] = stored[is_needed]
+                values[slots[is_needed]] = stored if is_needed.all() else stored[is_needed]
                 found[slots[is_needed]] = True
             except DAMAGE:
                 with suppress(OSError):
                     path.unlink()
         return found, values
+
+
+def cached_array(folder: str, key: bytes, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """The small array that ``compute`` returns, which is called only if the cache lacks ``key``."""
+    path = cache_folder(folder, required=False) / f"{key.hex()}.npz"
+    with suppress(*DAMAGE):
+        array = read_array(path, "values")
+        mark_used(path)
+        return array
+    array = compute()
+    _save(path, values=array)
+    return array
+
+
+def _save(path: Path, **arrays: Any) -> None:
+    try:
+        with atomic(path) as partial:
+            np.savez(partial, **arrays)
+    except UsageError:
+        _warn_once(cache_folder("", required=False))
 
 
 def row_digests(inputs: Sequence[Any] | np.ndarray, are_paths: bool) -> np.ndarray:
@@ -168,9 +170,10 @@ def row_digests(inputs: Sequence[Any] | np.ndarray, are_paths: bool) -> np.ndarr
     A file is read again only if its size or its times have changed.
     """
     if not are_paths:
-        return np.array([digest(item) for item in inputs], KEY)
+        return digest_each(inputs)
     all_stamps = np.array([_stamp(path) for path in inputs], KEY)
-    stamps, first_rows, inverse = np.unique(all_stamps, return_index=True, return_inverse=True)
+    first_rows, inverse = distinct(all_stamps)
+    stamps = all_stamps[first_rows]
     cache = RowCache(cache_folder("digests", required=False))
     found, cached = cache.read(stamps)
     digests = cached.view(KEY)[:, 0] if found.any() else np.empty(len(stamps), KEY)
@@ -192,7 +195,7 @@ def _stamp(item: str | bytes) -> bytes:
     if not isinstance(item, str):
         return digest(item)
     try:
-        status = Path(item).stat()
+        status = os.stat(item)  # noqa: PTH116  (making a Path takes three times as long)
     except (OSError, ValueError):  # the decoder will name the file
         return digest(item)
     return digest(item, f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")

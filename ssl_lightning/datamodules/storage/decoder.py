@@ -20,6 +20,7 @@ from ssl_lightning.datamodules.readers.media import audio_seconds, decode_audio,
 from ssl_lightning.datamodules.storage.chunks import Chunk, plan_chunks, prefetch
 from ssl_lightning.datamodules.storage.stores import TensorStore, stack
 from ssl_lightning.encoders import Encoder, int8
+from ssl_lightning.encoders.columns import ColumnEncoder
 from ssl_lightning.encoders.text import tokenizer_for
 from ssl_lightning.errors import UsageError
 
@@ -90,11 +91,15 @@ class Decoder:
     def encode(self, encoder: Encoder) -> TensorStore:
         """The ``(N, D)`` features of all rows; zeros for one that cannot be decoded."""
         if isinstance(self.inputs, np.ndarray):
-            size = CHUNK_ROWS[self.modality] if encoder.state_dict() else ARRAY_PASS_ROWS
-            parts = self._conform(self.inputs).split(size)
-            return TensorStore(torch.cat([self._apply(encoder, part) for part in parts]))
+            return TensorStore(self._encode_array(encoder, self._conform(self.inputs)))
         rows = np.arange(len(self.inputs))
         return TensorStore(self._encode_rows(functools.partial(self._apply, encoder), rows))
+
+    def _encode_array(self, encoder: Encoder, inputs: torch.Tensor) -> torch.Tensor:
+        if _passes_through(encoder, inputs):
+            return inputs.flatten(1)
+        size = CHUNK_ROWS[self.modality] if encoder.state_dict() else ARRAY_PASS_ROWS
+        return torch.cat([self._apply(encoder, part) for part in inputs.split(size)])
 
     @torch.no_grad()
     def encode_exactly(self, encoder: Encoder, rows: np.ndarray) -> torch.Tensor:
@@ -188,6 +193,15 @@ def decode_file(item: str | bytes, modality: Modality, settings: Preprocessing) 
         as_released=as_released,
     )
     return pixels.transpose(2, 0, 1)
+
+
+def _passes_through(encoder: Encoder, inputs: torch.Tensor) -> bool:
+    """Whether the ``inputs`` are their own features, so that gigabytes need not be copied."""
+    if not isinstance(encoder, ColumnEncoder) or not encoder.pretrained:
+        return False
+    if encoder.preprocessing.column_means is not None or inputs.dtype != torch.float32:
+        return False
+    return bool(inputs.sum().isfinite())  # the encoder reads NaN as 0
 
 
 def _is_blank(decoded: np.ndarray) -> bool:

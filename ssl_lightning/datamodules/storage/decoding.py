@@ -16,17 +16,12 @@ import torch
 from ssl_lightning import distributed
 from ssl_lightning.core.modality import Modality
 from ssl_lightning.core.preprocessing import Preprocessing
-from ssl_lightning.datamodules.storage.cache import (
-    RowCache,
-    SharedFile,
-    digest,
-    read_array,
-    row_digests,
-)
+from ssl_lightning.datamodules.storage.cache import RowCache, SharedFile, read_array, row_digests
 from ssl_lightning.datamodules.storage.chunks import prefetch
 from ssl_lightning.datamodules.storage.decoder import Decoder, device_of
 from ssl_lightning.datamodules.storage.feature_file import map_features, write_features
 from ssl_lightning.datamodules.storage.identity import encoder_identity
+from ssl_lightning.datamodules.storage.keys import digest, distinct
 from ssl_lightning.datamodules.storage.stores import FileStore, RowIndex, Store, TensorStore, stack
 from ssl_lightning.encoders import Encoder, int8
 from ssl_lightning.errors import UsageError, option
@@ -60,8 +55,8 @@ class RawRows(Decoder):
     ) -> None:
         super().__init__(inputs, modality, preprocessing)
         may_hold_paths = modality != "text" and not isinstance(inputs, np.ndarray)
-        self.are_paths = may_hold_paths and any(isinstance(item, str) for item in inputs)
-        self.digests = row_digests(inputs, self.are_paths)
+        are_paths = may_hold_paths and any(isinstance(item, str) for item in inputs)
+        self.digests = row_digests(inputs, are_paths)
         array_shape = getattr(inputs[0], "shape", "")
         self.key = digest(VERSION, modality, repr(preprocessing), str(array_shape))
         self.feature_key: str | None = None
@@ -73,7 +68,7 @@ class RawRows(Decoder):
         """Name, by their ``ids``, the files that decoded to one colour or to silence."""
         blank = self.digests[list(self._new_blanks)]
         if self._blanks.shards():  # cached inputs were not decoded again
-            keys = np.unique(self.digests)
+            keys = self.digests[distinct(self.digests)[0]]
             was_blank, _ = self._blanks.read(keys)
             blank = np.concatenate([blank, keys[was_blank]])
         return self._blank_note(np.flatnonzero(np.isin(self.digests, blank)).tolist(), ids)
@@ -154,7 +149,7 @@ class RawRows(Decoder):
         if isinstance(self.inputs, np.ndarray) and not encoder.state_dict():  # too cheap to cache
             return super().encode(encoder)
 
-        _, distinct_rows, inverse = np.unique(self.digests, return_index=True, return_inverse=True)
+        distinct_rows, inverse = distinct(self.digests)
         identity = encoder_identity(encoder, lambda: self._trial(encoder, distinct_rows))
         runtime = int8.int8_version() if self.uses_int8(encoder) else ""
         cache_key = digest(self.key, identity, runtime)
@@ -162,6 +157,8 @@ class RawRows(Decoder):
         cache = feature_cache(self.feature_key)
 
         def all_features() -> np.ndarray:
+            if len(distinct_rows) == len(self.inputs):  # in their own order, they need no copy
+                return self._features(encoder, cache, np.arange(len(self.inputs)))
             return self._features(encoder, cache, distinct_rows)[inverse]
 
         if distributed.world_size() == 1:
@@ -187,7 +184,8 @@ class RawRows(Decoder):
     def _features(self, encoder: Encoder, cache: RowCache, rows: np.ndarray) -> np.ndarray:
         """The features of ``rows`` of distinct content. New ones are cached every few seconds."""
         found, features = cache.read(self.digests[rows])
-        slot_of_row = {row: slot for slot, row in enumerate(rows.tolist())}
+        slot_of_row = np.empty(len(self.inputs), int)
+        slot_of_row[rows] = np.arange(len(rows))
         unsaved_slots: list[int] = []
 
         def save() -> None:
@@ -204,7 +202,7 @@ class RawRows(Decoder):
                 new = self._apply(encoder, stack(list(arrays.values()))).numpy()
                 if not features.shape[1]:  # nothing was cached, so the width was not known
                     features = np.zeros((len(rows), new.shape[1]), new.dtype)
-                slots = [slot_of_row[row] for row in arrays]
+                slots = slot_of_row[list(arrays)].tolist()
                 features[slots] = new
                 unsaved_slots += slots
                 arrays.clear()  # before the next long recording is decoded

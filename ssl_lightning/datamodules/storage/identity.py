@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ssl_lightning.datamodules.storage.cache import digest
+from ssl_lightning.datamodules.storage.keys import digest
 from ssl_lightning.encoders import Encoder
 
 

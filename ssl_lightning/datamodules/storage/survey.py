@@ -17,6 +17,7 @@ from ssl_lightning.datamodules.readers.pixels import display_range
 from ssl_lightning.datamodules.storage.cache import RowCache, row_digests
 from ssl_lightning.datamodules.storage.chunks import prefetch
 from ssl_lightning.datamodules.storage.decoding import VERSION
+from ssl_lightning.datamodules.storage.keys import distinct
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.encoders.audio import OwnAudioEncoder
 from ssl_lightning.encoders.columns import ColumnEncoder
@@ -42,17 +43,17 @@ def survey(listing: Listing, encoder: Encoder, native_size: int | None) -> Prepr
         encoder: The encoder that will see it.
         native_size: The side of a benchmark's images, which are never stored any larger.
     """
+    if listing.modality == "text":
+        return encoder.preprocessing
     inputs: Any = listing.inputs
-    rows = np.flatnonzero(np.isin(listing.parts, ["train", "extra"]))
+    rows = np.flatnonzero([part in ("train", "extra") for part in listing.parts])
     if listing.modality == "image":
         return _for_images(inputs, rows, encoder, native_size)
     if listing.modality == "audio":
         return _for_clips(_sample(inputs, rows, SAMPLED_CLIPS), encoder)
-    if listing.modality == "tensor":
-        count = SAMPLED_ROWS if isinstance(encoder, ColumnEncoder) else 1
-        has_label = np.array([label is not None for label in _sample(listing.labels, rows, count)])
-        return _for_tensors(np.stack(_sample(inputs, rows, count)), has_label, encoder)
-    return encoder.preprocessing
+    count = SAMPLED_ROWS if isinstance(encoder, ColumnEncoder) else 1
+    has_label = np.array([label is not None for label in _sample(listing.labels, rows, count)])
+    return _for_tensors(np.stack(_sample(inputs, rows, count)), has_label, encoder)
 
 
 def _sample(inputs: Sequence[Any], rows: np.ndarray, count: int) -> list[Any]:
@@ -105,7 +106,8 @@ def _spans(files: Sequence[str | bytes]) -> np.ndarray:
         return [np.nan] * 3
 
     digests = row_digests(files, are_paths=isinstance(files[0], str))
-    keys, distinct_rows = np.unique(digests, return_index=True)
+    distinct_rows, _ = distinct(digests)
+    keys = digests[distinct_rows]
     cache = RowCache(cache_folder("spans", required=False) / VERSION)
     found, cached = cache.read(keys)
     measured = list(prefetch(measure, distinct_rows[~found], torch.get_num_threads()))

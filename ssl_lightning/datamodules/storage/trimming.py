@@ -15,7 +15,7 @@ DEFAULT_LIMIT_GB = 20
 SPARED_SECONDS = 24 * 3600  # a file that was used this recently may belong to a running job
 # Only what can be computed again, and only by our own names: the folder may hold other things.
 _FOLDERS = ("rows", "features", "copies", "digests", "blanks", "spans")
-_OUR_NAMES = re.compile(r"shard-[0-9a-f]{32}\.npz|[0-9a-f]{32}\.(bin|npy)")
+_OUR_NAMES = re.compile(r"(shard-)?[0-9a-f]{32}\.(bin|npy|npz)")
 
 
 def mark_used(path: Path) -> None:

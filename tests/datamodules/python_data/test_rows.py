@@ -218,3 +218,18 @@ def test_a_waveform_with_a_rate_keeps_its_pitch_in_every_argument():
         wave = decode_audio(item, 16_000)
         assert (len(wave), np.abs(np.fft.rfft(wave)).argmax()) == (16_000, 440)
         assert np.median(np.abs(wave)) == pytest.approx(0.5 * np.sin(np.pi / 4), abs=0.01)
+
+
+@pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(int), X.astype(float), X > 5])
+def test_an_array_is_read_as_the_list_of_its_rows_is(array):
+    whole = ready(array, Y, unlabeled=X)
+    by_row = ready([*array], [*Y], unlabeled=[*X])
+    np.testing.assert_array_equal(whole.listing.inputs, by_row.listing.inputs, strict=True)
+    assert whole.fingerprint({}) == by_row.fingerprint({})
+
+
+def test_an_array_may_be_changed_once_it_is_read():
+    array = X.copy()
+    data = ready(array, Y)
+    array[:] = 0
+    np.testing.assert_array_equal(data.listing.inputs, X)

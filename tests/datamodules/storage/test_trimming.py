@@ -7,7 +7,8 @@ from kit import class_folders, prepare
 
 from ssl_lightning import UsageError
 from ssl_lightning.datamodules import SourceDataModule
-from ssl_lightning.datamodules.storage.cache import KEY, RowCache, digest
+from ssl_lightning.datamodules.storage.cache import RowCache
+from ssl_lightning.datamodules.storage.keys import KEY, digest
 from ssl_lightning.datamodules.storage.trimming import trim_cache
 from ssl_lightning.encoders import load_encoder
 from ssl_lightning.runtime.files import cache_folder
