@@ -135,17 +135,8 @@ def go_on(module: "SSLModule", trainer: Trainer, seed: int) -> TrainingData:
     defaults = earlier.settings
     if steps != earlier.steps:
         defaults = replace(defaults, ema_decay=options.default_ema_decay(steps))
-    record = replace(
-        earlier,
-        spec=data.spec,
-        split=data.split_record,
-        seed=seed,
-        steps=steps,
-        has_default_steps=length.is_default,
-        batch_sizes=(data.labeled_batch, data.unlabeled_batch),
-        settings=options.with_options(defaults, module.options),
-        plugin_head=_plugin_head(module),
-    )
+    record = _record(module, data, seed, steps, length, defaults, earlier.num_features)
+    record = replace(record, reuses_held_out=earlier.reuses_held_out)
     if record.plugin_head != earlier.plugin_head:
         raise UsageError(
             f"This model was trained with the head {earlier.plugin_head or 'of its method'}. "
@@ -231,23 +222,38 @@ def _build_new(module: "SSLModule", trainer: Trainer, seed: int, to_train: bool)
         steps = length.apply(trainer, _default_steps(module, data))
         length.schedule_validation(trainer, has_val_rows=len(data.splits["val"]) > 0)
     seeds.reseed(torch.device("cpu"), seed, seeds.SetUpStream.HEAD)
-    record = Record(
+    defaults = _default_settings(module, data, steps)
+    num_features = _start_encoder(module, data)
+    record = _record(module, data, seed, steps, length, defaults, num_features)
+    build(module, record)
+    module.start_network(data, _trained_rows(module, data))
+    if module.pipeline.is_frozen:
+        module.average.network.load_state_dict(module.network.state_dict())
+    return data
+
+
+def _record(
+    module: "SSLModule",
+    data: TrainingData,
+    seed: int,
+    steps: int,
+    length: RunLength,
+    defaults: options.Settings,
+    num_features: int,
+) -> Record:
+    head = module.plugins.head
+    return Record(
         spec=data.spec,
         split=data.split_record,
         seed=seed,
         steps=steps,
         has_default_steps=length.is_default,
         batch_sizes=(data.labeled_batch, data.unlabeled_batch),
-        settings=options.with_options(_default_settings(module, data, steps), module.options),
-        num_features=_start_encoder(module, data),
-        plugin_head=_plugin_head(module),
+        settings=options.with_options(defaults, module.options),
+        num_features=num_features,
+        plugin_head=None if head is None else rebuilding.class_path(head),
         reuses_held_out=module.plugins.reuses_held_out,
     )
-    build(module, record)
-    module.start_network(data, _trained_rows(module, data))
-    if module.pipeline.is_frozen:
-        module.average.network.load_state_dict(module.network.state_dict())
-    return data
 
 
 def _adopt(module: "SSLModule", record: Record) -> None:
@@ -277,11 +283,6 @@ def _check_task(module: "SSLModule", source: DataSource) -> None:
             f"{type(module).__name__} is not defined for {task}. "
             "Use HeadEnsemble, PseudoLabel, MeanTeacher, PiModel or CRMatch."
         )
-
-
-def _plugin_head(module: "SSLModule") -> str | None:
-    head = module.plugins.head
-    return None if head is None else rebuilding.class_path(head)
 
 
 def _trained_rows(module: "SSLModule", data: TrainingData) -> torch.Tensor:

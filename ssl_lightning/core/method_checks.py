@@ -22,12 +22,12 @@ OTHER_SPELLINGS = {
 def check_method(module: "SSLModule") -> None:
     """Refuse hooks that would never run and layers that would never learn, as training starts."""
     for written, meant in OTHER_SPELLINGS.items():
-        if hasattr(type(module), written) and not _overrides(module, meant):
+        if hasattr(type(module), written) and not module._overrides(meant):
             raise UsageError(
                 f"{type(module).__name__}.{written} would never be called. Name it `{meant}`."
             )
     _check_gradient_views(module)
-    if not _overrides(module, "configure_optimizers"):
+    if not module._overrides("configure_optimizers"):
         _check_layers_are_trained(module)
 
 
@@ -77,7 +77,8 @@ def _check_gradient_views(module: "SSLModule") -> None:
             f"{name} lists 'teacher', which the weight average scores without gradients. "
             "Take it out. For a weak view with gradients, list 'student'."
         )
-    if not module.uses_pool and (_overrides(module, "propose") or _overrides(module, "regularise")):
+    reads_pool = module._overrides("propose") or module._overrides("regularise")
+    if reads_pool and not module.uses_pool:
         raise UsageError(
             f"{name} is empty, so the pool would not be used. List 'strong', which the default "
             "unlabeled_loss reads, or override unlabeled_loss."
@@ -94,7 +95,3 @@ def _check_layers_are_trained(module: "SSLModule") -> None:
                 f"{type(module).__name__}.{name} was made after the optimiser, so it would never "
                 "be trained. Create it in build_state."
             )
-
-
-def _overrides(module: "SSLModule", hook: str) -> bool:
-    return getattr(type(module), hook).__module__ != "ssl_lightning.module"

@@ -22,7 +22,7 @@ def propose_is_optional(module: "SSLModule") -> bool:
 
 def updates_state(module: "SSLModule") -> bool:
     """Whether anything overrides the empty ``update_state``."""
-    return sum("update_state" in vars(owner) for owner in (module, *type(module).__mro__)) > 1
+    return module._overrides("update_state") or "update_state" in vars(module)
 
 
 def _promises(part: object, flag: str, hooks: tuple[str, ...]) -> bool:

@@ -1,5 +1,7 @@
 """Slips in a method of one's own are refused by name, before they cost a run."""
 
+import functools
+
 import lightning
 import pytest
 import torch
@@ -31,6 +33,15 @@ def train(base=FixMatch, **body):
 def test_gradient_views_that_cannot_be_meant_are_refused(views, message):
     with pytest.raises(UsageError, match=f"Mine.gradient_views.*{message}"):
         train(gradient_views=views)
+
+
+def test_an_override_counts_even_under_the_name_of_the_hook_that_it_wraps():
+    @functools.wraps(SSLModule.regularise)
+    def regularise(self, step, pseudo):
+        return step["strong2"].logits.square().mean()
+
+    with pytest.raises(UsageError, match="the pool would not be used"):
+        train(SSLModule, gradient_views=(), regularise=regularise)
 
 
 def test_a_regulariser_runs_without_gradient_views():
