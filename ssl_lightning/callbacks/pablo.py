@@ -3,13 +3,15 @@
 The paper is by Vishwakarma et al.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import torch
 from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from ssl_lightning import distributed
+from ssl_lightning.callbacks.pablo_departures import departures
+from ssl_lightning.callbacks.pablo_reuse import LabelReuse
 from ssl_lightning.callbacks.plugin import Buffers, Plugin, Stateful
 from ssl_lightning.callbacks.teachers import CrossFittedTeacher, NetworkTeacher
 from ssl_lightning.core.batch import NO_LABEL, Batch, Outputs, PseudoLabels
@@ -27,27 +29,19 @@ from ssl_lightning.selection.confidence import (
 )
 from ssl_lightning.selection.state import PoolTable, class_counts
 from ssl_lightning.selection.thresholds import (
+    AUTHORS_C1,
     MIN_ROWS,
+    Scored,
     coverage_thresholds,
     estimate_thresholds,
-    quota_thresholds,
 )
 
 ROWS_PER_CLASSWISE_THRESHOLD = 100  # with fewer th rows a class, such thresholds miss max_error
 MIN_COVERAGE_FROM_SCRATCH = 0.7  # a new network has no rows within max_error, and so would stall
 AUTHORS_INTERVAL = 100
-AUTHORS_C1 = 0.25
 AUTHORS_STEPS_PER_EPOCH = 25  # g gets one more epoch for each
 DEFAULT_C1 = 0.15
 MIN_REFITS = 10
-
-
-class Scored(NamedTuple):
-    """``(N,)`` labeled rows as ``g`` sees them."""
-
-    scores: Tensor
-    predicted: Tensor
-    true: Tensor
 
 
 class PabLO(Plugin):
@@ -115,11 +109,11 @@ class PabLO(Plugin):
         self.reuse_labels = reuse_labels
         self.reuse_after = reuse_after
         # What the settings come to. The model and the data decide those that were left open.
-        self._reuses = bool(reuse_labels)
-        self._cross_fits = False
-        self._is_classwise = classwise is not False
-        self._floor = min_coverage or 0.0
-        self._fold_in_batch = 0
+        self.reuses = bool(reuse_labels)
+        self.cross_fits = False
+        self.is_classwise = classwise is not False
+        self.floor = min_coverage or 0.0
+        self.reuse: LabelReuse | None = None
 
     # The paper's three steps.
 
@@ -128,15 +122,14 @@ class PabLO(Plugin):
     ) -> None:
         batches_between = self.interval * trainer.accumulate_grad_batches
         is_due = batch.number > 0 and batch.number % batches_between == 0
-        is_last_chance = self._folds_in and 0 < self._fold_in_batch <= batch.number
+        is_last_chance = self.reuse is not None and self.reuse.is_due(batch.number)
         if len(batch.rows) and (is_due or is_last_chance):
             keys = pl_module.seed, batch.number, pl_module.global_rank, StepStream.PABLO
             reseed(pl_module.device, *keys)
             self.refit(pl_module)
             self.label_pool(pl_module, self._positions_to_label(batch.number, batches_between))
-            if is_last_chance:
-                self.measured.is_final.fill_(True)
-                self._fold_in_batch = 0
+            if self.reuse is not None and is_last_chance:
+                self.reuse.fold_in()
         if is_logged(trainer, batch):
             pl_module.log("th_error", self.fitted.th_error, batch_size=1)
 
@@ -146,17 +139,17 @@ class PabLO(Plugin):
         self.teacher.update()
         if self._has_folded_in:
             return
-        if self._fits_g:
+        if self.fits_g:
             self._fit_g(module)
         classes = module.task.num_outputs
         outputs, true = self.teacher.unseen("th")
         predicted, scores = self.g(outputs)
         self._th = Scored(scores, predicted, true)
         thresholds = estimate_thresholds(
-            *self._th, classes, self.max_error, self.c1, self._is_classwise, self._reuses
+            *self._th, classes, self.max_error, self.c1, self.is_classwise, self.reuses
         )
-        if self._floor and not self._reuses:
-            thresholds = thresholds.minimum(coverage_thresholds(*self._th, classes, self._floor))
+        if self.floor and not self.reuses:
+            thresholds = thresholds.minimum(coverage_thresholds(*self._th, classes, self.floor))
         self._set_thresholds(thresholds)
 
     @torch.no_grad()
@@ -174,8 +167,8 @@ class PabLO(Plugin):
 
         labels, scores = self.teacher.map_pool(positions, score).unbind(dim=1)
         labels = labels.long()
-        if self._reuses:
-            self._set_thresholds(self._thresholds_by_share(scores, labels))
+        if self.reuse is not None:
+            self._follow_the_pool(self.reuse, scores, labels)
         accepted = torch.where(scores >= self.fitted.thresholds[labels], labels, NO_LABEL)
         self.table.write(positions.to(module.device), accepted, self.accumulate)
         totals = distributed.mean_over_ranks(totals)
@@ -199,6 +192,12 @@ class PabLO(Plugin):
         self.g.fit(*self.teacher.unseen("cal"), max(1, epochs))
         distributed.copy_from_first_rank([*self.g.parameters(), *self.g.buffers()])
 
+    def _follow_the_pool(self, reuse: LabelReuse, scores: Tensor, labels: Tensor) -> None:
+        within_error = self.fitted.thresholds
+        if not reuse.has_folded_in:
+            reuse.measure(self._th, labels, scores >= within_error[labels])
+        self._set_thresholds(reuse.thresholds(scores, labels, within_error, self.floor))
+
     def _set_thresholds(self, thresholds: Tensor) -> None:
         distributed.copy_from_first_rank([thresholds])
         self.fitted.thresholds.copy_(thresholds)
@@ -218,72 +217,46 @@ class PabLO(Plugin):
         until_end = module.steps * module.trainer.accumulate_grad_batches - number
         return module.batches.pool_positions(number, min(until_refit, until_end)).unique()
 
-    # Letting the model learn from cal and th too, which the paper does not.
+    def sampling(self) -> Sampling:
+        """The whole pool and the labeled split, unless labels are reused."""
+        if self.reuse is None:
+            return Sampling()
+        return self.reuse.sampling(self.teacher.positions, spares_cal=self.fits_g)
 
     @property
-    def _fits_g(self) -> bool:
+    def fits_g(self) -> bool:
         """A model that learns from cal itself leaves the "corrected" g nothing to correct."""
         if self.confidence == "corrected":
-            return not self._reuses
+            return not self.reuses
         return self.confidence != "softmax"
-
-    @property
-    def _folds_in(self) -> bool:
-        """Whether cal and th join the labeled batches only part of the way through."""
-        return self._reuses and not self._cross_fits
 
     @property
     def _has_folded_in(self) -> bool:
         """Whether batches hold th rows by now, so that no label is left to measure the error."""
-        return self._folds_in and bool(self.measured.is_final)
-
-    def sampling(self) -> Sampling:
-        """The positions that the teacher labels, and when cal and th join the labeled batches."""
-        if not self._reuses:
-            return Sampling()
-        first_cal_batch = self._fold_in_batch if self._fits_g else 0
-        return Sampling(self.teacher.positions, {"cal": first_cal_batch, "th": self._fold_in_batch})
-
-    def _thresholds_by_share(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """Thresholds from the scores of the pool, which needs no label.
-
-        Each class gets its floor. Once th is folded in, it also keeps the share that it last
-        accepted within ``max_error``: a threshold would let in ever more rows as the network grows
-        surer of itself.
-        """
-        measured = self.measured
-        within_error = self.fitted.thresholds
-        if not self._has_folded_in:
-            measured.accuracy.copy_((self._th.predicted == self._th.true).float().mean())
-            accepted = class_counts(labels, len(within_error), scores >= within_error[labels])
-            measured.shares.copy_(accepted / len(labels))
-        floor = self._floor * measured.accuracy * self._class_prior
-        if self._has_folded_in:
-            return quota_thresholds(scores, labels, floor.maximum(measured.shares))
-        return within_error.minimum(quota_thresholds(scores, labels, floor))
+        return self.reuse is not None and self.reuse.has_folded_in
 
     # Setting up.
 
     def attach(self, module: SSLModule) -> None:
         module.require_pseudo_labels("PabLO")
         by_default = data_source(module.trainer).reuse_labels_by_default
-        self._reuses = by_default if self.reuse_labels is None else self.reuse_labels
+        self.reuses = by_default if self.reuse_labels is None else self.reuse_labels
         module.plugins.set_proposer(self)
-        module.plugins.request_held_out(reuse=self._reuses)
+        module.plugins.request_held_out(reuse=self.reuses)
 
     def build(self, module: SSLModule) -> dict[str, Stateful]:
         self._reuse_as_the_run_began(module)
         classes = module.task.num_outputs
-        self._cross_fits = self._reuses and module.pipeline.is_frozen
-        if self._cross_fits:
-            self.teacher = CrossFittedTeacher(module, spares_cal=self._fits_g)
+        self.cross_fits = self.reuses and module.pipeline.is_frozen
+        if self.cross_fits:
+            self.teacher = CrossFittedTeacher(module, spares_cal=self.fits_g)
         else:
-            self.teacher = NetworkTeacher(module, averaged=self._reuses)
+            self.teacher = NetworkTeacher(module, averaged=self.reuses)
         self._check_sizes(module)
-        self._is_classwise = bool(self.classwise)
+        self.is_classwise = bool(self.classwise)
         if self.classwise is None:
             has_enough_rows = self.teacher.th_size >= ROWS_PER_CLASSWISE_THRESHOLD * classes
-            self._is_classwise = has_enough_rows or self.confidence == "paper"
+            self.is_classwise = has_enough_rows or self.confidence == "paper"
         self.interval = self.every or self._default_interval(module)
         self.g = self._new_g(module)
         self.table = PoolTable(module.spec.pool_size)
@@ -293,12 +266,9 @@ class PabLO(Plugin):
             floor=torch.tensor(self._default_floor(module)),  # so that a run keeps its default
         ).to(module.device)
         state: dict[str, Stateful] = {"g": self.g, "table": self.table, "fitted": self.fitted}
-        if self._reuses:
-            self.measured = state["measured"] = Buffers(
-                accuracy=torch.zeros(()),  # on th
-                shares=torch.zeros(classes),  # of the pool, that each class took within max_error
-                is_final=torch.tensor(False),
-            ).to(module.device)
+        self.reuse = LabelReuse(module) if self.reuses else None
+        if self.reuse is not None:
+            state["measured"] = self.reuse.measured
         if isinstance(self.teacher, CrossFittedTeacher):
             state["heads"] = self.teacher.heads
         return state
@@ -306,13 +276,9 @@ class PabLO(Plugin):
     def on_fit_start(self, trainer: Trainer, pl_module: SSLModule) -> None:
         super().on_fit_start(trainer, pl_module)
         floor = self.fitted.floor if self.min_coverage is None else torch.tensor(self.min_coverage)
-        self._floor = float(floor)
-        self._fold_in_batch = 0
-        if self._folds_in and not self._has_folded_in:
-            step = max(1, int(self.reuse_after * pl_module.steps))
-            self._fold_in_batch = step * trainer.accumulate_grad_batches
-        labels = pl_module.data.targets[pl_module.data.all_labeled_rows()].to(pl_module.device)
-        self._class_prior = class_counts(labels, pl_module.task.num_outputs) / len(labels)
+        self.floor = float(floor)
+        if self.reuse is not None:
+            self.reuse.schedule(self.reuse_after)
 
     def _reuse_as_the_run_began(self, module: SSLModule) -> None:
         began = module.record.reuses_held_out
@@ -320,12 +286,12 @@ class PabLO(Plugin):
             raise UsageError(
                 f"The model was trained with reuse_labels={began}. Pass that, or start a new run."
             )
-        self._reuses = began
+        self.reuses = began
 
     def _check_sizes(self, module: SSLModule) -> None:
         cal = len(module.data.splits["cal"])
         th = self.teacher.th_size
-        if module.spec.pool_size and (th <= MIN_ROWS or (self._fits_g and not cal)):
+        if module.spec.pool_size and (th <= MIN_ROWS or (self.fits_g and not cal)):
             raise UsageError(
                 f"PabLO needs cal rows and more than {MIN_ROWS} th rows, but has {cal} and {th}. "
                 f"Raise {option('data.num_cal')} and {option('data.num_th')}, or leave PabLO out."
@@ -333,9 +299,9 @@ class PabLO(Plugin):
 
     def _default_interval(self, module: SSLModule) -> int:
         tenth = max(1, module.steps // MIN_REFITS)
-        if self._cross_fits:  # the heads do not follow the model, so more rounds only cost time
+        if self.cross_fits:  # the heads do not follow the model, so more rounds only cost time
             return tenth
-        if module.pipeline.is_frozen or self._reuses:
+        if module.pipeline.is_frozen or self.reuses:
             return min(AUTHORS_INTERVAL, tenth)
         return AUTHORS_INTERVAL
 
@@ -347,7 +313,7 @@ class PabLO(Plugin):
         sizes = module.num_features, module.task.num_outputs
         if isinstance(self.confidence, nn.Module):
             return OwnConfidence(*sizes, self.confidence).to(module.device)
-        name = self.confidence if self._fits_g else "softmax"
+        name = self.confidence if self.fits_g else "softmax"
         return CONFIDENCE_FUNCTIONS[name](*sizes).to(module.device)
 
     # What the report says.
@@ -355,10 +321,10 @@ class PabLO(Plugin):
     def decided_options(self) -> dict[str, object]:
         return {
             "every": self.interval,
-            "classwise": self._is_classwise,
+            "classwise": self.is_classwise,
             "c1": self.c1,
-            "min_coverage": round(self._floor, 6),  # it has been through float32
-            "reuse_labels": self._reuses,
+            "min_coverage": round(self.floor, 6),  # it has been through float32
+            "reuse_labels": self.reuses,
         }
 
     def departures(self) -> list[str]:
@@ -366,57 +332,4 @@ class PabLO(Plugin):
 
         Settings that were left to the model and the data count from the start of training.
         """
-        found = [*self._label_departures(), *self._ranking_departures(), *self._rule_departures()]
-        if found:
-            found.append(
-                "For the paper's form, set confidence to paper and reuse_labels to false, "
-                "and leave classwise, c1 and min_coverage unset."
-            )
-        return found
-
-    def _label_departures(self) -> list[str]:
-        reuse = "The model trains on the cal and th labels too, which the paper keeps from it"
-        if self._cross_fits:
-            teacher = "cross-fitted heads, not from the model"
-            return [f"{reuse}.", f"Pseudo-labels and their error come from {teacher}."]
-        if self._reuses:
-            return [
-                f"{reuse}; after {self.reuse_after:.0%} of the steps each class keeps its share of "
-                "the pool and no error is measured.",
-                "Pseudo-labels come from the averaged model, not from the one in training.",
-            ]
-        return []
-
-    def _ranking_departures(self) -> list[str]:
-        if isinstance(self.confidence, nn.Module):
-            name = type(self.confidence).__name__
-            return [f"The confidence function is your {name}, fitted by cross-entropy."]
-        if not self._fits_g:
-            lacking = "the paper's learned confidence function"
-            return [f"Rows are ranked by the softmax, without {lacking}."]
-        if self.confidence == "corrected":
-            ours = "a linear correction of the softmax"
-            return [f"The confidence function is {ours}, not the paper's network."]
-        return []
-
-    def _rule_departures(self) -> list[str]:
-        found = []
-        if self._reuses:
-            found.append(
-                "A threshold must also meet max_error on a logistic curve fitted to the errors."
-            )
-        if not self._is_classwise:
-            found.append(
-                "All classes share one threshold, where the paper has one for each except on "
-                "CIFAR-100."
-            )
-        if self.c1 != AUTHORS_C1:
-            found.append(
-                f"The safety factor c1 is {self.c1:g}, where the paper's authors use {AUTHORS_C1}."
-            )
-        if self._floor:
-            found.append(
-                f"Each class accepts at least {self._floor:.0%} of its rows times the accuracy on "
-                "th, even where their error is above max_error."
-            )
-        return found
+        return departures(self)

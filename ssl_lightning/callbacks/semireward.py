@@ -5,48 +5,32 @@ from lightning.pytorch import Trainer
 from torch import Tensor, nn
 
 from ssl_lightning import distributed
-from ssl_lightning.callbacks.plugin import Buffers, Plugin, Stateful
-from ssl_lightning.core.batch import Batch, Outputs, PseudoLabels
+from ssl_lightning.callbacks.plugin import Plugin, Stateful
+from ssl_lightning.callbacks.semireward_default import (
+    DEPARTURES,
+    FrozenWitnesses,
+    TrainingWitnesses,
+    Witnesses,
+)
+from ssl_lightning.core.batch import Batch, PseudoLabels
 from ssl_lightning.core.optimization import skip_step_if_not_finite
 from ssl_lightning.core.step import Step, StepOutputs
-from ssl_lightning.core.tasks import Regression
-from ssl_lightning.errors import UsageError, require
+from ssl_lightning.errors import require
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runtime.seeds import StepStream, reseed
-from ssl_lightning.selection.memory import Memory
 from ssl_lightning.selection.reward import (
-    BINS,
     Generator,
     PaperRewarder,
-    RewardWeighting,
     WitnessRewarder,
+    check_rewarder,
+    label_size,
+    label_vectors,
     similarity,
-    spread_over_bins,
 )
-from ssl_lightning.selection.witnesses import FOLDS, ClassHeads, Rows, ValueHeads
 
 PAPER_FIRST_STAGE = 0.1
 PAPER_LR = 5e-4
 SAMPLE_EVERY = 10  # the paper's 10% of the kept rows
-REFITS = 20  # while the encoder trains
-MIN_STEPS_BETWEEN_REFITS = 10
-MAX_STEPS_BETWEEN_REFITS = 100
-# Frozen features are refitted once, and cost nothing to read.
-MAX_LABELED_ROWS = {"frozen": 16_384, "training": 1_024}
-UPDATES_PER_REFIT = {"frozen": 60, "training": 10}
-
-WITNESS_DEPARTURES = (
-    "SemiReward's rewarder weighs the opinions of three linear heads, and of the student and its "
-    "average if the encoder trains, where the paper's is an attention network on the row's "
-    "features.",
-    "It learns at refits, from labeled rows that are held out or strongly augmented and with an "
-    "added log loss, where the paper's learns at every step from the labeled batch and some "
-    "pseudo-labels.",
-    "For classes, unless PabLO proposes the labels, the best-rewarded class replaces the method's "
-    "label and threshold, where the paper only drops pseudo-labels.",
-    "A pseudo-label's weight falls smoothly below the mean reward of its class, where the paper "
-    "drops those below the batch's mean.",
-)
 
 
 class SemiReward(Plugin):
@@ -72,7 +56,8 @@ class SemiReward(Plugin):
 
     order = 1
     rewarder: nn.Module
-    heads: ClassHeads | ValueHeads
+    witnesses: Witnesses | None  # the default form's
+    _is_fitted: bool
 
     def __init__(
         self,
@@ -95,19 +80,36 @@ class SemiReward(Plugin):
         self.own_rewarder = rewarder
         self.hears_witnesses = not paper and rewarder is None
 
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: SSLModule, batch: Batch, batch_idx: int
+    ) -> None:
+        """Enter stage 2 when it is due. The default form also learns here, at its refits."""
+        self.selects.fill_(pl_module.progress >= self.first_stage)
+        witnesses = self.witnesses
+        if witnesses is None or not len(batch.rows):
+            return
+        if not self._is_fitted or witnesses.is_outdated(batch.number):
+            keys = pl_module.seed, batch.number, pl_module.global_rank, StepStream.SEMIREWARD
+            reseed(pl_module.device, *keys)
+            lesson = witnesses.refit()
+            for _ in range(witnesses.updates_per_refit):
+                self.learn(*lesson)
+            self._is_fitted = True
+
     # The paper's rule and training.
 
     def refine(self, module: SSLModule, step: Step, pseudo: PseudoLabels) -> PseudoLabels:
         """Tensor work alone, the same in both stages, so that a CUDA graph can replay it."""
-        if self.hears_witnesses:
-            chosen = self._weigh(module, step, pseudo)
-        else:
+        if self.witnesses is None:
             chosen = self._keep_above_mean(step, pseudo)
+        else:
+            chosen = self.witnesses.weigh(step, pseudo)
         target = torch.where(self.selects, chosen.target, pseudo.target)
         return PseudoLabels(target, torch.where(self.selects, chosen.weight, pseudo.weight))
 
     def _keep_above_mean(self, step: Step, pseudo: PseudoLabels) -> PseudoLabels:
-        rewards = self.rewarder(step[self.view].features, self.label_vectors(pseudo.target))
+        features = step[self.module.target_view].features
+        rewards = self.rewarder(features, label_vectors(pseudo.target, self.module.task))
         is_kept = rewards >= distributed.mean_over_ranks(rewards.nanmean())
         return PseudoLabels(pseudo.target, pseudo.weight * is_kept)
 
@@ -128,11 +130,13 @@ class SemiReward(Plugin):
         # number of ranks.
         first = -distributed.rank() * len(batch.rows) % SAMPLE_EVERY
         sample = slice(first, None, SAMPLE_EVERY)
-        features = torch.cat([step["labeled"].features, step[self.view].features[sample]]).detach()
+        sampled_features = step[pl_module.target_view].features[sample]
+        features = torch.cat([step["labeled"].features, sampled_features]).detach()
         targets = torch.cat([batch.targets, pseudo.labels[sample]]).detach()
         is_kept = (pseudo.weight[sample] > 0) & self.selects
         counts = torch.cat([torch.ones_like(batch.targets, dtype=torch.bool), is_kept])
-        self.learn(features, features, self.label_vectors(targets), counts / len(batch.targets))
+        labels = label_vectors(targets, pl_module.task)
+        self.learn(features, features, labels, counts / len(batch.targets))
 
     def learn(self, inputs: Tensor, features: Tensor, labels: Tensor, weights: Tensor) -> None:
         """One step of the rewarder on ``L_R``, then one of the generator on ``L_G``.
@@ -152,13 +156,6 @@ class SemiReward(Plugin):
         rewards = self.rewarder.eval()(inputs, generated)
         self._descend("generator", self.generator, weights @ (rewards - 1).square())
 
-    def label_vectors(self, targets: Tensor) -> Tensor:
-        """``(B, L)``: one-hot classes, or values spread over neighbouring bins."""
-        if isinstance(self.task, Regression):
-            return spread_over_bins(self.task.standardise(targets))
-        vectors = torch.zeros(len(targets), self.label_size, device=targets.device)
-        return vectors.scatter_(1, targets[:, None], 1)
-
     def _descend(self, name: str, network: nn.Module, loss: Tensor) -> None:
         """One Adam step of one network; the other one, and the student, get no gradient."""
         weights = _trainable(network)
@@ -172,103 +169,6 @@ class SemiReward(Plugin):
         skip_step_if_not_finite(self._adams[name])
         self._adams[name].step()
 
-    # The default, which weighs witnesses.
-
-    def _weigh(self, module: SSLModule, step: Step, pseudo: PseudoLabels) -> PseudoLabels:
-        assert isinstance(self.rewarder, WitnessRewarder)
-        expected_labels = self.rewarder.expected_labels(self._witness_outputs(step))
-        if self.of_classes:
-            rewards, classes = expected_labels.max(dim=1)
-            self.scale.update(rewards, classes)
-            if module.plugins.proposer is None:  # PabLO's labels stay, to keep their error bound
-                return PseudoLabels(classes, self.scale(rewards, classes))
-        labels = self.label_vectors(pseudo.target)
-        rewards = (expected_labels * labels).sum(dim=1)
-        bins = labels.argmax(dim=1)
-        if not self.of_classes:
-            self.scale.update(rewards, bins)
-        return PseudoLabels(pseudo.target, pseudo.weight * self.scale(rewards, bins))
-
-    def _witness_outputs(self, step: Step) -> Tensor:
-        """``(B, W, O)`` for the batch's pool rows, whose features enter the memory."""
-        if self.encoder_is == "frozen":
-            return self.heads(step[self.view].features)
-        average = step["teacher"]
-        self.recent.write(distributed.gather(step.batch.rows), distributed.gather(average.features))
-        logits = torch.stack([step["weak"].logits, average.logits], dim=1)
-        return torch.cat([self.heads(average.features), logits / self.networks.spreads], dim=1)
-
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: SSLModule, batch: Batch, batch_idx: int
-    ) -> None:
-        self.selects.fill_(pl_module.progress >= self.first_stage)
-        if not self.hears_witnesses or not len(batch.rows):
-            return
-        steps_between = max(pl_module.steps // REFITS, MIN_STEPS_BETWEEN_REFITS)
-        interval = min(steps_between, MAX_STEPS_BETWEEN_REFITS) * trainer.accumulate_grad_batches
-        if not self.is_fitted or (self.encoder_is == "training" and batch.number % interval == 0):
-            keys = pl_module.seed, batch.number, pl_module.global_rank, StepStream.SEMIREWARD
-            reseed(pl_module.device, *keys)
-            self.refit(pl_module)
-
-    def refit(self, module: SSLModule) -> None:
-        """Fit the heads anew, and teach the rewarder on labeled rows where witnesses can err."""
-        rows = self._labeled_rows(module)
-        targets = module.data.targets[rows].to(module.device)
-        values = self.task.standardise(targets) if isinstance(self.task, Regression) else targets
-        features = module.predictor.on_rows(module.data, rows).features
-        if self.encoder_is == "frozen":
-            opinions = self._fit_on_frozen(module, features, values)
-        else:
-            opinions = self._fit_in_training(module, rows, features, values)
-        distributed.copy_from_first_rank(self.heads.buffers())
-        labels = self.label_vectors(targets)
-        weights = self.heads.can_hold_out(values).float()
-        for _ in range(UPDATES_PER_REFIT[self.encoder_is]):
-            self.learn(opinions, features, labels, weights / weights.sum().clamp(min=1))
-        self.is_fitted = True
-
-    def _fit_on_frozen(self, module: SSLModule, features: Tensor, values: Tensor) -> Tensor:
-        rows = _shuffled(module.data.splits["unlabeled"], module.seed)[: self.memory]
-        pool = module.student_predictor.on_rows(module.data, rows).features
-        in_pool = torch.ones(len(pool), dtype=torch.bool, device=module.device)
-        return self.heads.fit(Rows(features, values, features, pool, in_pool))
-
-    def _fit_in_training(
-        self, module: SSLModule, rows: Tensor, features: Tensor, values: Tensor
-    ) -> Tensor:
-        strong_features, logits = self._strong_outputs(module, rows)
-        recent = self.recent
-        heads = self.heads.fit(
-            Rows(features, values, strong_features, recent.features, recent.filled)
-        )
-        if self.of_classes:
-            spreads = logits.var(dim=2, correction=0).mean(dim=0).sqrt()
-            self.networks.spreads.copy_(spreads[:, None] + 1e-12)
-        return torch.cat([heads, logits / self.networks.spreads], dim=1)
-
-    def _labeled_rows(self, module: SSLModule) -> Tensor:
-        """The same sample at every refit, class by class."""
-        limit = MAX_LABELED_ROWS[self.encoder_is]
-        rows = _shuffled(module.data.splits["labeled"], module.seed)
-        if not self.of_classes:
-            return rows[:limit]
-        classes, order = module.data.targets[rows].sort(stable=True)
-        place_in_class = torch.arange(len(rows)) - torch.searchsorted(classes, classes)
-        return rows[order][place_in_class < max(FOLDS, limit // self.label_size)]
-
-    def _strong_outputs(self, module: SSLModule, rows: Tensor) -> Outputs:
-        """For strong views: the average's features, and the ``(N, 2, O)`` logits of both."""
-
-        def outputs(views: Tensor) -> Tensor:
-            average = module.predictor.on_chunk(views)
-            student = module.student_predictor.on_chunk(views)
-            return torch.cat([average.features, student.logits, average.logits], dim=1)
-
-        joined = module.student_predictor.map_rows(module.data, rows, outputs, view="strong")
-        features, logits = joined.tensor_split([module.num_features], dim=1)
-        return Outputs(features, logits.unflatten(1, (2, -1)))
-
     # Setting up.
 
     def attach(self, module: SSLModule) -> None:
@@ -276,20 +176,22 @@ class SemiReward(Plugin):
         module.plugins.add_refiner(self)
 
     def build(self, module: SSLModule) -> dict[str, Stateful]:
-        self.task = module.task
-        self.view = module.target_view
-        self.of_classes = not isinstance(self.task, Regression)
-        self.label_size = self.task.num_outputs if self.of_classes else BINS
+        size = label_size(module.task)
         self.selects = torch.tensor(False, device=module.device)  # whether stage 2 has begun
-        parts: dict[str, nn.Module] = {}
+        self.witnesses = None
+        self._is_fitted = "heads" in self._saved
         if self.hears_witnesses:
-            parts = self._build_witnesses(module)
+            kind = FrozenWitnesses if module.pipeline.is_frozen else TrainingWitnesses
+            self.witnesses = kind(module, self.memory)
+            self.rewarder = self.witnesses.rewarder
         elif self.own_rewarder is None:
-            self.rewarder = PaperRewarder(module.num_features, self.label_size)
+            self.rewarder = PaperRewarder(module.num_features, size)
         else:
             self.rewarder = self.own_rewarder.to(module.device)
-            _check_rewarder(self.rewarder, module, self.label_size)
-        self.generator = Generator(module.num_features, self.label_size)
+            check_rewarder(self.rewarder, module.num_features, size, module.device)
+            distributed.copy_from_first_rank(self.rewarder.parameters())
+        self.generator = Generator(module.num_features, size)
+        parts = {} if self.witnesses is None else self.witnesses.parts
         networks = {"rewarder": self.rewarder, "generator": self.generator}
         state: dict[str, Stateful] = {}
         for name, part in (networks | parts).items():
@@ -301,26 +203,9 @@ class SemiReward(Plugin):
                 state[f"{name}_adam"] = self._adams[name]
         return state
 
-    def _build_witnesses(self, module: SSLModule) -> dict[str, nn.Module]:
-        width = module.num_features
-        self.encoder_is = "frozen" if module.pipeline.is_frozen else "training"
-        self.is_fitted = "heads" in self._saved
-        self.heads = ClassHeads(width, self.label_size) if self.of_classes else ValueHeads(width)
-        self.scale = RewardWeighting(self.label_size)
-        parts: dict[str, nn.Module] = {"heads": self.heads, "scale": self.scale}
-        # A head on frozen features is no witness: no view of labeled rows makes it err as it does
-        # on the pool.
-        if module.pipeline.is_frozen:
-            self.rewarder = WitnessRewarder(self.heads.count, self.of_classes)
-            return parts
-        self.rewarder = WitnessRewarder(self.heads.count + 2, self.of_classes)
-        self.recent = Memory(min(self.memory, module.spec.pool_size), width)
-        self.networks = Buffers(spreads=torch.ones(2, 1))  # of the student's logits and average's
-        return parts | {"recent": self.recent, "networks": self.networks}
-
     def departures(self) -> list[str]:
         """How this differs from the paper, and last how to get the paper's form."""
-        found = [*WITNESS_DEPARTURES] if self.hears_witnesses else []
+        found = [*DEPARTURES] if self.hears_witnesses else []
         settings = ["paper=true"]
         if self.own_rewarder is not None:
             name = type(self.own_rewarder).__name__
@@ -340,33 +225,5 @@ class SemiReward(Plugin):
         return found
 
 
-@torch.no_grad()
-def _check_rewarder(rewarder: nn.Module, module: SSLModule, label_size: int) -> None:
-    """Try a user's rewarder once, which also gives its lazy layers their sizes."""
-    rows = 3
-    features = torch.randn(rows, module.num_features, device=module.device)
-    labels = torch.randn(rows, label_size, device=module.device).softmax(dim=1)
-    contract = (
-        f"SemiReward calls rewarder(features, labels) with the shapes {tuple(features.shape)} and "
-        f"{tuple(labels.shape)}, and needs rewards in [0, 1] of the shape ({rows},), one for each "
-        f"row. Your {type(rewarder).__name__}"
-    )
-    try:
-        rewards = rewarder.eval()(features, labels)
-    except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        raise UsageError(f"{contract} failed: {error}") from error
-    if not isinstance(rewards, Tensor):
-        raise UsageError(f"{contract} returned {type(rewards).__name__}.")
-    if rewards.shape != (rows,):
-        raise UsageError(f"{contract} returned the shape {tuple(rewards.shape)}.")
-    if not ((rewards >= 0) & (rewards <= 1)).all():
-        raise UsageError(f"{contract} returned {rewards.tolist()}. End it with a sigmoid.")
-    distributed.copy_from_first_rank(rewarder.parameters())
-
-
 def _trainable(network: nn.Module) -> list[nn.Parameter]:
     return [weight for weight in network.parameters() if weight.requires_grad]
-
-
-def _shuffled(rows: Tensor, seed: int) -> Tensor:
-    return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]

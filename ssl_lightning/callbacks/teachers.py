@@ -11,7 +11,7 @@ from ssl_lightning import distributed
 from ssl_lightning.core.batch import Outputs
 from ssl_lightning.module import SSLModule
 from ssl_lightning.selection.cross_fitting import FOLDS, CrossFittedHeads, FoldedRows
-from ssl_lightning.selection.neighbors import MAX_GRAPH_ROWS
+from ssl_lightning.selection.neighbors import graph_sample
 
 ALL_GUESSED_AT = 0.8  # the share of the run after which the cross-fitted heads learn from every row
 
@@ -70,8 +70,8 @@ class CrossFittedTeacher:
         self._module = module
         self._data = data = module.data
         generator = torch.Generator().manual_seed(module.seed)
-        self.positions = _sample(torch.arange(module.spec.pool_size), generator)
-        self._labeled = _sample(data.all_labeled_rows(), generator)
+        self.positions = graph_sample(torch.arange(module.spec.pool_size), generator)
+        self._labeled = graph_sample(data.all_labeled_rows(), generator)
         is_cal = torch.isin(self._labeled, data.splits["cal"]) & spares_cal
         self._members = {"cal": is_cal.to(module.device), "th": ~is_cal.to(module.device)}
         self.th_size = int((~is_cal).sum())
@@ -105,9 +105,3 @@ class CrossFittedTeacher:
         places = torch.searchsorted(self.positions, positions).to(self._module.device)
         features = self._rows.features[len(self._labeled) + places]
         return function(Outputs(features, self._logits.pool[places]))
-
-
-def _sample(values: Tensor, generator: torch.Generator) -> Tensor:
-    """As many as a neighbour graph can take, sorted."""
-    chosen = torch.randperm(len(values), generator=generator)[:MAX_GRAPH_ROWS]
-    return values[chosen].sort().values

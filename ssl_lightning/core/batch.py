@@ -94,8 +94,8 @@ class PseudoLabels(NamedTuple):
 
 
 def one_hot(labels: Tensor, num_classes: int) -> Tensor:
-    """``(B, C)`` floats for ``(B,)`` class ids. Unlike torch's, it never reads them back."""
-    return (labels[:, None] == torch.arange(num_classes, device=labels.device)).float()
+    """``(..., C)`` floats for ``(...)`` class ids. Unlike torch's, it never reads them back."""
+    return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()
 
 
 class Views:

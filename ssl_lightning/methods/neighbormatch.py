@@ -11,7 +11,7 @@ from ssl_lightning.core.sampling import Sampling
 from ssl_lightning.core.step import Step
 from ssl_lightning.errors import UsageError
 from ssl_lightning.module import SSLModule
-from ssl_lightning.selection.neighbors import MAX_GRAPH_ROWS, NeighborGraph, balance, smooth
+from ssl_lightning.selection.neighbors import NeighborGraph, balance, graph_sample, smooth
 from ssl_lightning.selection.state import PoolTable, class_counts
 
 REFRESHES = 15
@@ -46,8 +46,8 @@ class NeighborMatch(SSLModule):
     def on_fit_start(self) -> None:
         vars(self).pop("_graph", None)
         generator = torch.Generator().manual_seed(self.seed)
-        self._labeled = self.data.splits["labeled"][_sample(self.spec.labeled_size, generator)]
-        self.positions = _sample(self.spec.pool_size, generator)
+        self._labeled = graph_sample(self.data.splits["labeled"], generator)
+        self.positions = graph_sample(torch.arange(self.spec.pool_size), generator)
         super().on_fit_start()
 
     def sampling(self) -> Sampling:
@@ -99,8 +99,3 @@ class NeighborMatch(SSLModule):
         self.class_scale.copy_(row_weight * len(label) / labels_used)
         # The training logits carry the log of each class's total weight, so the head is balanced.
         self.shift.copy_((row_weight * totals / labels_used + 1 / classes).log())
-
-
-def _sample(size: int, generator: torch.Generator) -> Tensor:
-    """As many of ``range(size)`` as the graph can take, sorted."""
-    return torch.randperm(size, generator=generator)[:MAX_GRAPH_ROWS].sort().values

@@ -90,7 +90,7 @@ class PaperConfidence(SoftmaxConfidence):
 
     @torch.enable_grad()
     def fit(self, cal: Outputs, targets: Tensor, epochs: int = 100) -> None:
-        """Minimise P1 on ``cal``, starting from the weights of the last fit."""
+        """Minimise P1 on ``cal``, starting from the present weights."""
         optimizer = torch.optim.SGD(self.parameters(), lr=0.01, momentum=0.9, weight_decay=0.01)
         order = torch.empty_like(targets)
 

@@ -16,6 +16,12 @@ ONE_WAY_WEIGHT = 0.1  # beside 1 for rows that are each other's neighbours
 SINKHORN_DAMPING = 0.85  # 1 would match the prior exactly, which fails on skewed pools
 
 
+def graph_sample(values: Tensor, generator: torch.Generator) -> Tensor:
+    """A random sample of as many ``values`` as a graph can take, sorted."""
+    chosen = torch.randperm(len(values), generator=generator)[:MAX_GRAPH_ROWS]
+    return values[chosen].sort().values
+
+
 class NeighborGraph:
     """The symmetric k-nearest-neighbour graph, as a sparse matrix whose rows sum to 1.
 

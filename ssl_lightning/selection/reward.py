@@ -8,6 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_lightning import distributed
+from ssl_lightning.core.batch import one_hot
+from ssl_lightning.core.tasks import Regression, Task
+from ssl_lightning.errors import UsageError
 from ssl_lightning.selection.state import RunningMean, class_counts
 
 WIDTH = 128
@@ -42,6 +45,18 @@ def spread_over_bins(standardised: Tensor) -> Tensor:
     return F.normalize(log_density.clamp(min=-20).exp(), dim=-1)
 
 
+def label_size(task: Task) -> int:
+    """``L``."""
+    return BINS if isinstance(task, Regression) else task.num_outputs
+
+
+def label_vectors(targets: Tensor, task: Task) -> Tensor:
+    """``(B, L)`` for ``(B,)`` targets: one-hot classes, or values spread over neighbouring bins."""
+    if isinstance(task, Regression):
+        return spread_over_bins(task.standardise(targets))
+    return one_hot(targets, task.num_outputs)
+
+
 class PaperRewarder(nn.Module):
     """``R(x, y) = sigmoid(MLP(CrossAttention(Emb(f(x)), Emb(y))))``, for each sample on its own.
 
@@ -67,6 +82,31 @@ class PaperRewarder(nn.Module):
         attention = ((tokens * query).sum(dim=2, keepdim=True) / WIDTH**0.5).softmax(dim=1)
         attended = (attention * tokens).sum(dim=1)
         return self.mlp(attended + query[:, 0])[:, 0].sigmoid()
+
+
+@torch.no_grad()
+def check_rewarder(
+    rewarder: nn.Module, num_features: int, label_size: int, device: torch.device
+) -> None:
+    """Try a user's rewarder once, which also gives its lazy layers their sizes."""
+    rows = 3
+    features = torch.randn(rows, num_features, device=device)
+    labels = torch.randn(rows, label_size, device=device).softmax(dim=1)
+    contract = (
+        f"SemiReward calls rewarder(features, labels) with the shapes {tuple(features.shape)} and "
+        f"{tuple(labels.shape)}, and needs rewards in [0, 1] of the shape ({rows},), one for each "
+        f"row. Your {type(rewarder).__name__}"
+    )
+    try:
+        rewards = rewarder.eval()(features, labels)
+    except (RuntimeError, TypeError, ValueError, IndexError) as error:
+        raise UsageError(f"{contract} failed: {error}") from error
+    if not isinstance(rewards, Tensor):
+        raise UsageError(f"{contract} returned {type(rewards).__name__}.")
+    if rewards.shape != (rows,):
+        raise UsageError(f"{contract} returned the shape {tuple(rewards.shape)}.")
+    if not ((rewards >= 0) & (rewards <= 1)).all():
+        raise UsageError(f"{contract} returned {rewards.tolist()}. End it with a sigmoid.")
 
 
 class WitnessRewarder(nn.Module):

@@ -1,14 +1,24 @@
 """PabLO's threshold estimator (Vishwakarma et al.). It works on any score."""
 
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+AUTHORS_C1 = 0.25
 MIN_ROWS = 10
 NEWTON_STEPS = 15
 SLOPE_RIDGE = 0.3  # these keep the logistic curve finite where no row is wrong
 INTERCEPT_RIDGE = 0.1
+
+
+class Scored(NamedTuple):
+    """``(N,)`` held-out samples as a confidence function sees them."""
+
+    scores: Tensor
+    predicted: Tensor
+    true: Tensor
 
 
 def chances_of_error(scores: Tensor, wrong: Tensor) -> Tensor:
@@ -33,7 +43,7 @@ def smallest_threshold(
     scores: Tensor,
     wrong: Tensor,
     max_error: float,
-    c1: float = 0.25,
+    c1: float = AUTHORS_C1,
     min_rows: int = MIN_ROWS,
     smoothed: bool = False,
 ) -> Tensor:
@@ -78,7 +88,7 @@ def estimate_thresholds(
     true: Tensor,
     num_classes: int,
     max_error: float,
-    c1: float = 0.25,
+    c1: float = AUTHORS_C1,
     classwise: bool = True,
     smoothed: bool = False,
 ) -> Tensor:
@@ -111,15 +121,9 @@ def coverage_thresholds(
     favours from taking over. ``scores``, ``predicted`` and ``true`` are ``(N,)``.
     """
     num_right = int((predicted == true).sum())
-    class_sizes = true.bincount(minlength=num_classes).tolist()
-    thresholds = scores.new_full((num_classes,), torch.inf)
-    for label, size in enumerate(class_sizes):
-        quota = int(share * num_right * size / len(true)) if size else 0
-        class_scores = scores[(predicted == label) & ~scores.isnan()]
-        num_taken = min(quota, len(class_scores))
-        if num_taken:
-            thresholds[label] = class_scores.topk(num_taken).values[-1]
-    return thresholds
+    class_sizes = true.bincount(minlength=num_classes).double()
+    quotas = share * num_right * class_sizes / max(1, len(true))
+    return _filling(scores, predicted, quotas.long())
 
 
 def quota_thresholds(scores: Tensor, predicted: Tensor, shares: Tensor) -> Tensor:
@@ -128,17 +132,21 @@ def quota_thresholds(scores: Tensor, predicted: Tensor, shares: Tensor) -> Tenso
     ``scores`` and ``predicted`` are ``(N,)``, and ``shares`` is ``(C,)``. A class that is predicted
     less often than its share accepts all that it has.
     """
-    quotas = (shares * len(scores)).round().long()
+    return _filling(scores, predicted, (shares * len(scores)).round().long())
+
+
+def _filling(scores: Tensor, predicted: Tensor, quotas: Tensor) -> Tensor:
+    """The score of the last sample that each class takes, up to its quota; infinite if none."""
     is_scored = ~scores.isnan()
     scores, by_score = scores[is_scored].sort(descending=True)
     predicted, by_class = predicted[is_scored][by_score].sort(stable=True)
     scores = scores[by_class]  # class by class, best first
 
-    class_sizes = predicted.bincount(minlength=len(shares))
+    class_sizes = predicted.bincount(minlength=len(quotas))
     class_starts = class_sizes.cumsum(0) - class_sizes
     num_taken = quotas.minimum(class_sizes)
     last_taken = class_starts + num_taken - 1
     takes_any = num_taken > 0
-    thresholds = torch.full_like(shares, torch.inf)
+    thresholds = scores.new_full(quotas.shape, torch.inf)
     thresholds[takes_any] = scores[last_taken[takes_any]]
     return thresholds

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ssl_lightning.core.batch import one_hot
 from ssl_lightning.selection.heads.linear import discriminant, solve_symmetric
 from ssl_lightning.selection.heads.self_training import surest_of_each_class
 from ssl_lightning.selection.state import class_counts
@@ -140,7 +141,7 @@ class ClassHeads(Heads):
         inputs = self.embed(features)
         known = F.pad(known, (0, len(rows.pool)))
         targets = F.pad(rows.targets, (0, len(rows.pool)))
-        labels = _one_hot(targets, self.num_outputs) * known[..., None]
+        labels = one_hot(targets, self.num_outputs) * known[..., None]
         seen = labels.any(dim=1, keepdim=True)
         all_weights = []
         all_biases = []
@@ -179,7 +180,3 @@ def self_train(
         row_weight = (weight_per_class / taken.sum(dim=2, keepdim=True)).clamp(max=1)
         weights, biases = discriminant(inputs, labels.mT + taken * row_weight, settings.shrinkage)
     return weights.mT, biases.mT
-
-
-def _one_hot(labels: Tensor, num_classes: int) -> Tensor:
-    return (labels[..., None] == torch.arange(num_classes, device=labels.device)).float()

@@ -19,6 +19,7 @@ from ssl_lightning.labeling import scoring
 from ssl_lightning.runs import reopen
 from ssl_lightning.runtime.checkpoint import read_checkpoint
 from ssl_lightning.runtime.run_folder import RunFolder
+from ssl_lightning.selection import neighbors
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format1"
 
@@ -136,7 +137,7 @@ def test_the_floor_is_a_share_of_the_pool_by_the_labels_class_shares():
     fit(model, data, 10, plugin, accelerator="cpu")
     # Three equal classes, so each gets 0.5 * accuracy * 600 / 3 rows.
     assert (plugin.table.entries + 1).bincount()[1:].tolist() == [
-        round(100 * float(plugin.measured.accuracy))
+        round(100 * float(plugin.reuse.measured.accuracy))
     ] * 3
 
 
@@ -172,7 +173,7 @@ def test_labels_that_can_only_be_memorised_give_no_pseudo_labels():
 
 
 def test_a_pool_too_large_for_the_graph_is_sampled(monkeypatch):
-    monkeypatch.setattr(teachers, "MAX_GRAPH_ROWS", 50)
+    monkeypatch.setattr(neighbors, "MAX_GRAPH_ROWS", 50)
     data, recorder = Blobs(spread=1.0), Recorder()
     fit(ssl.FixMatch(), data, 20, PabLO(), recorder, accelerator="cpu")
     rows = torch.cat([output["step"].batch.rows for output in recorder.outputs[2:]])

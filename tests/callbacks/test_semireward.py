@@ -133,7 +133,7 @@ def test_a_pool_larger_than_the_memory():
     fitted = fit(
         ssl.FixMatch(encoder=Net(), lr=0.02), Blobs(spread=1.0, unlabeled_batch=48), 20, plugin
     )
-    assert plugin.recent.filled.tolist() == [True] * 16
+    assert plugin.witnesses.recent.filled.tolist() == [True] * 16
     assert fitted.callback_metrics["val_accuracy"] > 0.9
 
 
