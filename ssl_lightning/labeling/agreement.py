@@ -6,7 +6,7 @@ Such labels would be accepted as true, so nothing else can tell.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import binom
+from scipy.special import bdtr
 
 from ssl_lightning.core.batch import NO_LABEL
 
@@ -47,7 +47,7 @@ def gross_disagreement(
     chance = true_counts @ predicted_counts / len(true) ** 2
     agreeing = int((true == predicted).sum())
     nearer_to_chance = (chance + max(chance, test_accuracy or 0)) / 2
-    if binom.cdf(agreeing, len(true), nearer_to_chance) >= risk:
+    if bdtr(agreeing, len(true), nearer_to_chance) >= risk:
         return None
     return (
         f"its labels disagree with the model on {1 - agreeing / len(true):.0%} of the rows, far "

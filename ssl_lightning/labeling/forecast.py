@@ -3,7 +3,7 @@
 import logging
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.special import betaincinv
 
 from ssl_lightning.runtime.run_folder import RunFolder, read_json
 from ssl_lightning.selection.certificate import expected_coverage
@@ -53,11 +53,12 @@ def expected_shares(
 
 
 def least_accuracy(run: RunFolder) -> float | None:
-    """The lower end of what the run's test rows allow its accuracy to be."""
+    """The lower end of Clopper and Pearson's 95% interval for the run's test accuracy."""
     wrong = _errors_by_confidence(run)
     if not len(wrong):
         return None
-    return binomtest(int((~wrong).sum()), len(wrong)).proportion_ci().low
+    right = int((~wrong).sum())
+    return float(betaincinv(right, len(wrong) - right + 1, 0.025)) if right else 0.0
 
 
 def _errors_by_confidence(run: RunFolder) -> np.ndarray:

@@ -10,7 +10,9 @@ breaks the bound is at most the risk.
 import math
 
 import numpy as np
-from scipy.stats import hypergeom
+from scipy.special import gammaln
+
+from ssl_lightning.errors import require
 
 # In percent of the pool. Neighbouring sizes fail together, and every test may end the chain by
 # chance, so the steps are long while the audited samples are few.
@@ -19,6 +21,13 @@ PERCENTS = np.array([15, 25, 30, 40, 45, *range(50, 101)])
 # that is only just good enough. The rest is for a pool of which little can be accepted.
 STARTS = {15: 0.25, 40: 0.75}
 MIN_COIN = 0.2  # so that no size passes on luck alone
+SIMULATED_AUDITS = 15
+
+
+def check_guarantee(max_error: float, confidence: float) -> None:
+    """Refuse a bound on the share of errors, or a chance that it holds, that cannot be met."""
+    require(0 < max_error < 1, "max_error", max_error, "between 0 and 1, such as 0.05")
+    require(0 < confidence < 1, "confidence", confidence, "between 0 and 1, such as 0.9")
 
 
 def certified_count(
@@ -51,9 +60,8 @@ def certified_count(
     audited = np.searchsorted(np.sort(audit_ranks), sizes)
     wrong = np.searchsorted(np.sort(audit_ranks[audit_wrong]), sizes)
     fewest_breaking_errors = np.floor(max_error * sizes).astype(int) + 1
-    null = (sizes, fewest_breaking_errors, audited)
-    tie_share = max(coin, MIN_COIN)
-    p_values = hypergeom.cdf(wrong, *null) - (1 - tie_share) * hypergeom.pmf(wrong, *null)
+    fewer, as_many = hypergeometric_tail(wrong, sizes, fewest_breaking_errors, audited)
+    p_values = fewer + max(coin, MIN_COIN) * as_many
     shares = _risk_shares(len(audit_ranks), max_error, 1 - confidence)
 
     accepted = 0
@@ -65,6 +73,25 @@ def certified_count(
         else:
             risk = 0.0
     return accepted
+
+
+def hypergeometric_tail(
+    found: np.ndarray, sizes: np.ndarray, errors: np.ndarray, drawn: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chances that a sample has fewer errors than were ``found``, and exactly as many.
+
+    Each of the ``(S,)`` samples is ``drawn`` from ``sizes`` items, of which ``errors`` are wrong.
+    SciPy's ``hypergeom`` gives the same, but takes ten milliseconds for a large pool.
+    """
+    counts = np.arange(found.max() + 1)[:, None]
+    ways = _log_choose(errors, counts) + _log_choose(sizes - errors, drawn - counts)
+    chances = np.exp(ways - _log_choose(sizes, drawn))  # (count, S)
+    return chances.sum(axis=0, where=counts < found), chances.sum(axis=0, where=counts == found)
+
+
+def _log_choose(n: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """Minus infinity unless ``0 <= k <= n``, since the gamma function has its poles there."""
+    return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
 
 def coin_of(sample: np.ndarray) -> float:
@@ -92,7 +119,6 @@ def expected_coverage(
     audit_size: int,
     max_error: float,
     confidence: float,
-    draws: int = 15,
 ) -> float:
     """The share of a pool that would be certified or audited, as the mean of simulated audits.
 
@@ -103,11 +129,10 @@ def expected_coverage(
         audit_size: How many of them would be audited.
         max_error: As in :func:`certified_count`.
         confidence: Likewise.
-        draws: The number of simulated audits.
     """
     rng = np.random.default_rng(0)  # a forecast is the same for every seed
     counts = []
-    for _ in range(draws):
+    for _ in range(SIMULATED_AUDITS):
         ranks = rng.choice(pool_size, audit_size, replace=False)
         wrong = ranked_wrong[ranks * len(ranked_wrong) // pool_size]
         certified = certified_count(pool_size, ranks, wrong, max_error, confidence, rng.random())

@@ -1,5 +1,6 @@
 """Active learning: which samples to label next."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,7 +13,7 @@ def most_informative(features: Tensor, scores: Tensor, count: int) -> Tensor:
     """A diverse batch of uncertain samples: one from each cluster of a weighted k-means.
 
     Args:
-        features: ``(N, D)``.
+        features: ``(N, D)``, on the CPU.
         scores: ``(N,)``, the model's confidence. Only its order matters.
         count: The number of clusters.
 
@@ -25,8 +26,9 @@ def most_informative(features: Tensor, scores: Tensor, count: int) -> Tensor:
     ranks = scores.argsort(descending=True).argsort()
     uncertainty = (ranks + 1) / len(scores)
     cosines, clusters = _spherical_k_means(F.normalize(features), uncertainty, count)
-    priorities = F.one_hot(clusters, count) * (uncertainty * cosines)[:, None]
-    return priorities.argmax(dim=0)[clusters.unique()]
+    best_first = (uncertainty * cosines).argsort(descending=True, stable=True)
+    _, first_of_each = np.unique(clusters[best_first].numpy(), return_index=True)
+    return best_first[first_of_each]
 
 
 def _spherical_k_means(points: Tensor, weights: Tensor, count: int) -> tuple[Tensor, Tensor]:

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import hypergeom
 
-from ssl_lightning.selection.certificate import certified_count
+from ssl_lightning.selection.certificate import certified_count, hypergeometric_tail
 
 POOL = 5_000
 ERROR_RATES = {
@@ -45,3 +46,16 @@ def test_an_audit_of_the_whole_pool_never_breaks_the_bound(wrong, max_error):
     count = certified_count(len(wrong), np.arange(len(wrong)), wrong, max_error, 0.9)
     assert wrong[:count].sum() <= max_error * count
     assert count == len(wrong) or wrong.sum() > max_error * len(wrong)
+
+
+@given(st.data())
+def test_the_tail_is_scipys(data):
+    size = data.draw(st.integers(1, 30) | st.integers(1, 10**6))
+    errors = data.draw(st.integers(1, size))
+    drawn = data.draw(st.integers(0, min(size, 2_000)))
+    usual = drawn * errors // size
+    found = data.draw(st.just(usual) | st.integers(0, drawn))
+    fewer, as_many = hypergeometric_tail(*np.array([[found], [size], [errors], [drawn]]))
+    null = (size, errors, drawn)
+    assert fewer.item() == pytest.approx(hypergeom.cdf(found - 1, *null), abs=1e-7)
+    assert as_many.item() == pytest.approx(hypergeom.pmf(found, *null), abs=1e-7)

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ssl_lightning.core.batch import NO_LABEL
-from ssl_lightning.errors import require
+from ssl_lightning.selection.certificate import check_guarantee
 
 State = Literal["learning", "auditing", "finishing", "done"]
 MAX_SKIPS = 2  # a row that was skipped so often is asked again only if nothing else is left
@@ -25,10 +25,7 @@ class Promise:
     each_class: bool = False
 
     def __post_init__(self) -> None:
-        require(0 < self.max_error < 1, "max_error", self.max_error, "between 0 and 1, as is 0.05")
-        require(
-            0 < self.confidence < 1, "confidence", self.confidence, "between 0 and 1, as is 0.9"
-        )
+        check_guarantee(self.max_error, self.confidence)
 
     def allowed_errors(self, rows: int) -> int:
         """The most wrong labels that so many rows may hold."""
