@@ -7,22 +7,27 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.semi_supervised import SelfTrainingClassifier
 
 from benchmarks import default_features
 from benchmarks.common import print_machine, print_table, seconds, seconds_once
 from benchmarks.data import listing
-from ssl_lightning import annotate
+from ssl_lightning import AnnotationJob, annotate
 from ssl_lightning.core.choice import Block
 from ssl_lightning.labeling.job.learner import HeadLearner
 from ssl_lightning.labeling.job.progress import most_need_a_person
-from ssl_lightning.labeling.job.rounds import Rounds
+from ssl_lightning.labeling.job.rounds import GROWTH, Rounds
 from ssl_lightning.labeling.job.simulation import Outcome, simulate
 from ssl_lightning.labeling.job.values import Answers, Guesses, Promise
-from ssl_lightning.selection.heads import Features, Labels, fit_heads
+from ssl_lightning.runtime.logs import only_warnings
+from ssl_lightning.selection.heads import MAX_POOL_ROWS
 
 ROWS = {
     "ag_news": 4_000,
@@ -35,7 +40,7 @@ ROWS = {
 SEEDS = (4, 5)
 JOBS = 200
 SYNTHETIC_ROWS = 1_000
-TIMED_ROWS = 100_000
+TIMED_SHAPES = [(300, 384, 10), (100_000, 384, 10), (100_000, 1_536, 10), (100_000, 1_536, 150)]
 
 
 def real_job(name: str, seed: int, promise: Promise) -> tuple[Outcome, np.ndarray]:
@@ -140,22 +145,59 @@ def validity_row(pool: Pool, promise: Promise, jobs: int) -> list[object]:
     return [pool.__name__.replace("_", " "), bound, jobs, broken, np.mean(errors), np.mean(shares)]
 
 
-def speed_row(width: int, num_classes: int, count: int = TIMED_ROWS) -> list[object]:
-    """A call that opens a job, takes in 1,000 labels and decides a round; and one bare fit."""
-    generator = torch.Generator().manual_seed(0)
-    truth = torch.arange(count) % num_classes
-    centres = 3.5 / width**0.5 * torch.randn(num_classes, width, generator=generator)
-    points = centres[truth] + torch.randn(count, width, generator=generator)
-    with tempfile.TemporaryDirectory() as folder:
-        first_round = [question.row for question in annotate(folder, points).next_rows(None)]
-        labels = {row: int(truth[row]) for row in [*first_round, *range(1000)]}
-        whole = seconds_once(lambda: annotate(folder, points).answer(labels))
-        job = annotate(folder, points)
+def synthetic_rows(count: int, width: int, num_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """``(N, D)`` features in overlapping clusters, and their class ids."""
+    rng = np.random.default_rng(0)
+    truth = np.arange(count) % num_classes
+    centres = 3.5 / width**0.5 * rng.standard_normal((num_classes, width), np.float32)
+    return centres[truth] + rng.standard_normal((count, width), np.float32), truth
+
+
+def plain_round(folder: Path, self_trains: bool) -> None:
+    """A round as a scikit-learn script. It self-trains on as many rows as the job's heads do."""
+    features = np.load(folder / "features.npy")
+    sheet = pd.read_csv(folder / "answers.csv")
+    labels = np.full(len(features), -1)
+    labels[sheet["id"]] = sheet["label"]
+    pool = np.flatnonzero(labels < 0)
+    model = LogisticRegression(max_iter=1000)
+    rows = sheet["id"].to_numpy()
+    if self_trains:
+        model = SelfTrainingClassifier(model)
+        rows = np.concatenate([rows, pool[:MAX_POOL_ROWS]])
+    confidences = model.fit(features[rows], labels[rows]).predict_proba(features).max(axis=1)
+    doubtful = pool[confidences[pool].argsort()[: round(GROWTH * len(sheet))]]
+    pd.DataFrame({"id": doubtful, "label": ""}).to_csv(folder / "todo.csv", index=False)
+
+
+def job_round(folder: Path) -> AnnotationJob:
+    """What ``annotate --sheet`` does, from opening the job to writing its report."""
+    job = annotate(folder / "job", np.load(folder / "features.npy"))
+    job.read_answers(folder / "answers.csv")
+    job.exchange_sheets()
+    job.report()
+    return job
+
+
+def speed_row(count: int, width: int, num_classes: int) -> list[object]:
+    """A job's second round, with a tenth of the rows labeled but at most 1,000; and two scripts."""
+    points, truth = synthetic_rows(count, width, num_classes)
+    with tempfile.TemporaryDirectory() as name, only_warnings():
+        folder = Path(name)
+        np.save(folder / "features.npy", points)
+        first = annotate(folder / "job", points)
+        first.report()  # so that the timed call imports nothing
+        asked = [question.row for question in first.next_rows(None)]
+        rows = np.union1d(asked, np.arange(min(count // 10, 1_000)))
+        pd.DataFrame({"id": rows, "label": truth[rows]}).to_csv(folder / "answers.csv", index=False)
+        ours = seconds_once(lambda: job_round(folder))
+        job = annotate(folder / "job", points)
         assert job.status().round == 2
         one_answer = seconds(lambda: job.answer({job.next_rows()[0].row: 0}))
-    features = Features(points[:1000], points[1000:])
-    bare = seconds_once(lambda: fit_heads([features], Labels(truth[:1000], num_classes)))
-    return [count, width, num_classes, whole, bare, whole / bare, 1000 * one_answer]
+        self_training = seconds_once(lambda: plain_round(folder, self_trains=True))
+        logistic = seconds_once(lambda: plain_round(folder, self_trains=False))
+    figures = [ours, self_training, self_training / ours, logistic, logistic / ours]
+    return [count, width, num_classes, *(f"{each:.2f}" for each in figures), 1000 * one_answer]
 
 
 if __name__ == "__main__":
@@ -174,5 +216,6 @@ if __name__ == "__main__":
         header = ["Pool", "Bound", "Jobs", "Broken", "Mean error (%)", "By a person (%)"]
         print_table(header, (validity_row(*case) for case in cases))
     if "speed" in parts:
-        header = ["Rows", "Features", "Classes", "Round (s)", "Fit (s)", "Ratio", "Answer (ms)"]
-        print_table(header, (speed_row(*shape) for shape in [(384, 10), (1536, 10), (1536, 150)]))
+        header = ["Rows", "Features", "Classes", "Round (s)", "Self-training (s)", "/ round"]
+        header += ["Logistic regression (s)", "/ round", "Answer (ms)"]
+        print_table(header, (speed_row(*shape) for shape in TIMED_SHAPES))

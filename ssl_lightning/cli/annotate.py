@@ -2,14 +2,10 @@
 
 import logging
 
-from jsonargparse import ArgumentError, ArgumentParser
-
-from ssl_lightning.cli.hints import explain
 from ssl_lightning.cli.lists import gather_lists
-from ssl_lightning.datamodules.source import SourceDataModule
 from ssl_lightning.errors import UsageError
 from ssl_lightning.labeling.job import AnnotationJob
-from ssl_lightning.labeling.page import serve
+from ssl_lightning.labeling.job_files import TABLE
 from ssl_lightning.labeling.report import refresh_report
 
 log = logging.getLogger(__name__)
@@ -39,6 +35,8 @@ def annotate(
         raise UsageError("--copy says how class folders are filled. Add --class_folders FOLDER.")
     job = AnnotationJob(folder, background=not has_errand, **options)  # type: ignore[arg-type]
     if not has_errand and (review or job.status().state != "done"):
+        from ssl_lightning.labeling.page import serve  # only the page needs a server
+
         serve(job, port, browser=not no_browser)
         _tell_status(job)
         return
@@ -60,7 +58,7 @@ def annotate(
 def _tell_status(job: AnnotationJob) -> None:
     status = job.status()
     if status.state == "done":
-        log.info("Done. %s\nThe table is %s.", status.reason, job.folder / "labels.csv")
+        log.info("Done. %s\nThe table is %s.", status.reason, job.folder / TABLE)
         return
     progress = f"{status.human_labels:,} of {status.rows:,} rows have a person's label"
     if status.left is not None:
@@ -70,6 +68,14 @@ def _tell_status(job: AnnotationJob) -> None:
 
 def _parse_data_options(arguments: list[str]) -> dict[str, object]:
     """Those that were typed, as ``fit`` reads them."""
+    if not arguments:
+        return {}
+    # These import Lightning, which a job's later calls do without.
+    from jsonargparse import ArgumentError, ArgumentParser
+
+    from ssl_lightning.cli.hints import explain
+    from ssl_lightning.datamodules.source import SourceDataModule
+
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False)
     parser.add_class_arguments(SourceDataModule, "data", skip={"views"})
     try:

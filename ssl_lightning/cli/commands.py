@@ -213,11 +213,11 @@ def _add_report(commands: "Commands") -> None:
     report = _add_command(
         commands,
         "report",
-        "runs.report:write_report",
+        "cli.report:report",
         "write a run's report, or compare runs over seeds as .html, .csv, .md or .tex",
         None,
     )
-    report.add_argument("runs", nargs="+", help="run folders")
+    report.add_argument("runs", nargs="+", help="run folders, or the folder of an annotation job")
 
 
 def _add_export(commands: "Commands") -> None:

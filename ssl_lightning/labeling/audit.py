@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ssl_lightning.datamodules.readers.classes import check_same_coding, near_name
+from ssl_lightning.datamodules.readers.classes import check_same_coding
 from ssl_lightning.datamodules.readers.label_cells import is_mark, read_label
 from ssl_lightning.datamodules.readers.labels import label_key
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
@@ -26,6 +26,7 @@ from ssl_lightning.datamodules.readers.sheets import (
     read_sheet,
 )
 from ssl_lightning.errors import UsageError, command, option
+from ssl_lightning.labeling.sheet import find_slips, labeling_sheet, name_slips
 from ssl_lightning.runs.tables import save_sheet
 from ssl_lightning.runtime import migrations
 from ssl_lightning.runtime.files import file_digest
@@ -34,14 +35,6 @@ from ssl_lightning.selection.certificate import coin_of
 
 _FRAME_NAME = "The audit"  # in messages, for one that is no file
 _MAX_SHOWN_MARKS = 5
-
-
-def labeling_sheet(listing: Listing, rows: np.ndarray) -> pd.DataFrame:
-    """Rows to label, without the model's guess, which would sway the labeler."""
-    sheet = pd.DataFrame({"id": [listing.ids[row] for row in rows], "label": ""})
-    if len(rows) and isinstance(listing.inputs[rows[0]], str):
-        sheet[content_column(listing)] = [content_of(listing, row) for row in rows]
-    return sheet
 
 
 @dataclass
@@ -119,9 +112,10 @@ class Audit:
         generator = np.random.default_rng([*bytes.fromhex(self._draw.seed)])
         self._shuffle = generator.permutation(len(pool))
 
-    def sample(self, size: int) -> np.ndarray:
-        """``(size,)`` positions in the pool."""
-        return self._shuffle[:size]
+    @property
+    def longest_sample(self) -> np.ndarray:
+        """The positions in the pool that any sheet has asked for, as drawn."""
+        return self._shuffle[: max(self._draw.sizes, default=0)]
 
     @property
     def issued_sizes(self) -> list[int]:
@@ -135,7 +129,7 @@ class Audit:
     def blank_sheet(self, size: int) -> pd.DataFrame:
         """The audit of this size, with the key of each place."""
         keys = [f"{self._draw.code}-{place}" for place in range(size)]
-        return self.sheet(self.sample(size)).assign(key=keys)
+        return self.sheet(self._shuffle[:size]).assign(key=keys)
 
     def issue(self, size: int) -> None:
         """Write audit.csv, and remember that a sheet of this size is out."""
@@ -179,8 +173,7 @@ class Audit:
         code = entries[0].key.partition("-")[0] if entries else ""
         size = self._record["unseeded"].get(code)
         if code == self._draw.code or size is None:
-            longest = self.sample(max(self._draw.sizes, default=0))
-            return _Sample(self._draw.code, self._draw.sizes, longest)
+            return _Sample(self._draw.code, self._draw.sizes, self.longest_sample)
         # Without the draw's seed, only the sheet itself still says which rows were drawn.
         finder = RowFinder(self.listing.take(self.pool))
         found = {entry.key: finder.with_id(entry.id) for entry in entries}
@@ -265,19 +258,16 @@ def _labels(
     by_key = {label_key(one): one for one in classes}
     by_spelling = {one.strip(): one for one in classes}  # first: classes may share a key
     meanings: dict[str, str] = {}
-    slips = []
     for cell in sorted({*cells.values()}):
         label = read_label(cell, name, missing)
         if known := by_spelling.get(cell.strip()) or by_key.get(label_key(label or "")):
             meanings[cell] = known
         elif label is not None and not is_mark(label):
             meanings[cell] = label.strip()
-            if label_key(label) != "other" and (near := near_name(label, classes)):
-                slips.append(f"{label!r} (did you mean {near!r}?)")
     check_same_coding({*meanings.values()}, classes, name)
-    if slips:
+    if slips := find_slips(meanings.values(), classes):
         raise UsageError(
             f"{name}: these labels are no class of the run, but are close to one: "
-            f"{name_some(slips)}. Correct them, or write 'other' where no class fits."
+            f"{name_slips(slips)}. Correct them, or write 'other' where no class fits."
         )
     return {place: meanings[cell] for place, cell in cells.items() if cell in meanings}

@@ -39,8 +39,7 @@ def list_next_rows(
         scores: The model's confidence at each position of the pool.
         audit: Its rows are left out.
     """
-    audited = audit.sample(max(audit.issued_sizes, default=0))
-    free = np.setdiff1d(np.arange(len(audit.pool)), audited)
+    free = np.delete(np.arange(len(audit.pool)), audit.longest_sample)
     if holds_users_work(run.next_rows) or not len(free):
         return None
     if model.task.num_outputs > MAX_NEXT_CLASSES:

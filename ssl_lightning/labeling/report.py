@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support
 
 from ssl_lightning.errors import UsageError
+from ssl_lightning.labeling.job_files import REPORT
 from ssl_lightning.runs.examples import EXAMPLES, Example, preview
 from ssl_lightning.runs.report import pool_map, save_page
 from ssl_lightning.runs.report.intervals import WeightedRows
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-REPORT = "report.html"
 RESUME = "ssl-lightning annotate JOB"
 
 
@@ -109,9 +108,11 @@ def score(findings: "Findings") -> Scores | None:
     if not len(true):
         return None
     count = len(findings.classes)
-    precision, recall, _, class_weights = precision_recall_fscore_support(
-        true, findings.predicted, labels=range(count), sample_weight=weights, zero_division=np.nan
-    )
+    is_right = true == findings.predicted
+    # scikit-learn has these scores, but importing it takes longer than a small job's round.
+    right_weights = np.bincount(true, weights * is_right, count)
+    class_weights = np.bincount(true, weights, count)
+    predicted_weights = np.bincount(findings.predicted, weights, count)
     tested = np.bincount(true, minlength=count)
     by_person = np.bincount(findings.labels[findings.is_human], minlength=count)
     in_table = np.bincount(findings.labels[findings.labels >= 0], minlength=count)
@@ -119,14 +120,13 @@ def score(findings: "Findings") -> Scores | None:
         ClassLine(
             findings.classes[class_id],
             int(tested[class_id]),
-            _known(precision[class_id]),
-            _known(recall[class_id]),
+            precision=_ratio(right_weights[class_id], predicted_weights[class_id]),
+            recall=_ratio(right_weights[class_id], class_weights[class_id]),
             human_rows=int(by_person[class_id]),
             model_rows=int(in_table[class_id] - by_person[class_id]),
         )
         for class_id in np.flatnonzero(in_table)
     ]
-    is_right = true == findings.predicted
     return Scores(
         len(true),
         accuracy=_share(is_right, weights),
@@ -143,8 +143,8 @@ def _share(hits: np.ndarray, weights: np.ndarray) -> Share:
     return Share(rows.mean(hits), rows.share_interval(hits))
 
 
-def _known(share: float) -> float | None:
-    return None if np.isnan(share) else float(share)
+def _ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
 
 
 def _advice(status: "Status", findings: "Findings", has_files: bool) -> list[Advice]:

@@ -3,6 +3,7 @@
 import base64
 import io
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import soundfile
@@ -13,10 +14,12 @@ from torch import Tensor
 from ssl_lightning.core.inputs import as_pixels
 from ssl_lightning.core.modality import Modality
 from ssl_lightning.core.preprocessing import Preprocessing
-from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.storage.decoder import decode_file
-from ssl_lightning.module import SSLModule
 from ssl_lightning.runs.report.sections import MAX_SUSPECTS, SUSPECT_CONFIDENCE
+
+if TYPE_CHECKING:  # an annotation job's report needs no Lightning
+    from ssl_lightning.datamodules.base import SSLDataModule
+    from ssl_lightning.module import SSLModule
 
 EXAMPLES = {"image": 12, "text": 6, "audio": 4, "tensor": 6}
 THUMBNAIL_SIDE = 128
@@ -27,7 +30,7 @@ Example = dict[str, str | float | None]
 
 
 def pick_examples(
-    model: SSLModule, data: SSLDataModule, test: dict[str, Tensor], pool: dict[str, Tensor]
+    model: "SSLModule", data: "SSLDataModule", test: dict[str, Tensor], pool: dict[str, Tensor]
 ) -> dict[str, list[Example]]:
     """The worst errors and, for classes, a few of the pool's surer and least sure rows.
 
@@ -65,7 +68,7 @@ def pick_examples(
 
 
 def _example(
-    model: SSLModule, data: SSLDataModule, columns: dict[str, Tensor], index: int
+    model: "SSLModule", data: "SSLDataModule", columns: dict[str, Tensor], index: int
 ) -> Example:
     classes = model.spec.classes
     row = int(columns["rows"][index])

@@ -9,7 +9,6 @@ import torch
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.readers.sheets import Origin
-from ssl_lightning.errors import option
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runs.evaluation import Evaluation, evaluate
 from ssl_lightning.runs.examples import pick_examples
@@ -88,9 +87,8 @@ def _how_rows_were_chosen(data: SSLDataModule, evaluation: Evaluation) -> dict[s
         )
     elif (count := of_tested[Origin.UNKNOWN]) and not data.is_regression:
         notes.append(
-            f"{count:,} of these labels come from {option('data.labels')}. If their rows were "
-            "picked for being doubtful, as those of next.csv are, the accuracy is a lower bound "
-            "for the pool."
+            f"{count:,} of these labels were added to the source. If their rows were picked for "
+            "being doubtful, the accuracy is a lower bound for the pool."
         )
     is_lower_bound = bool(notes)
     if (count := of_untested[Origin.PICKED]) and len(tested):

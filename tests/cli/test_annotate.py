@@ -1,9 +1,12 @@
 import json
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from jobs import filled, texts, topic
+from jobs import filled, points, texts, topic
 from kit import class_folders, command
 
 from ssl_lightning import Run, UsageError, annotate
@@ -34,7 +37,39 @@ def test_sheets_lead_from_class_names_to_a_table_and_a_model(encoders, capsys):
     guessed = [row for row, origin in data.origins.items() if origin == Origin.GUESSED]
     assert guessed == table.index[table["source"] == "model"].tolist()
     command("annotate job --train run")
+    printed = capsys.readouterr().out
+    assert "lower bound" in printed and "next.csv" not in printed and "--data.labels" not in printed
     assert [*Run.open("run").predict(rows[:20])["label"]] == [*map(topic, rows[:20])]
+
+
+def test_a_later_call_needs_neither_the_encoder_nor_lightning(encoders):
+    pd.DataFrame({"text": texts(200)}).to_csv("t.csv", index=False)
+    start = "annotate job --sheet --data.source t.csv --data.classes [dog,cat] --model.encoder"
+    command(start, encoders["bert"])
+    filled().to_csv("job/todo.csv", index=False)
+    shutil.copytree("job", "twin")
+    Path("twin/encoder.pt").write_text("damaged")
+    command("annotate twin --sheet")
+
+    line = [sys.executable, "-X", "importtime", "-m", "ssl_lightning", "annotate", "job", "--sheet"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "torch" in imported
+    assert not imported & {"lightning", "torchmetrics", "transformers", "sklearn", "scipy.stats"}
+    assert Path("job/todo.csv").read_text() == Path("twin/todo.csv").read_text()
+    shutil.rmtree("cache")
+    assert annotate("job").status() == annotate("twin").status()
+
+
+def test_report_writes_a_jobs_report_or_names_it(encoders):
+    annotate("job", class_folders("photos", labeled=0, pool=2), encoder=str(encoders["vit"]))
+    command("report job")
+    assert "Go on labeling" in Path("job/report.html").read_text()
+    annotate("in_memory", points(9)[0]).report()
+    with pytest.raises(UsageError, match=r"latest report is in_memory.report\.html"):
+        command("report in_memory")
+    with pytest.raises(UsageError, match="Name it alone"):
+        command("report job in_memory")
 
 
 def test_class_folders_link_or_copy_under_safe_names(encoders):

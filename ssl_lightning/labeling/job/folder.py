@@ -19,14 +19,10 @@ from ssl_lightning.labeling.job.history import History
 from ssl_lightning.labeling.job.journal import Event, Journal
 from ssl_lightning.labeling.job.progress import Round
 from ssl_lightning.labeling.job.values import Guesses, Promise
+from ssl_lightning.labeling.job_files import JOURNAL, SHEET, STATUS, TABLE, is_job
 from ssl_lightning.runtime.files import atomic
 
 log = logging.getLogger(__name__)
-
-JOURNAL = "journal.jsonl"
-STATUS = "status.json"
-TABLE = "labels.csv"
-SHEET = "todo.csv"
 
 
 class JobFolder:
@@ -49,13 +45,13 @@ class JobFolder:
         if self.path.is_file():
             raise UsageError(f"{path} is a file. Name a folder for the job, such as jobs/photos.")
         taken = [name for name in (STATUS, TABLE, SHEET) if (self.path / name).exists()]
-        if taken and not self.holds_job:
+        if taken and not is_job(self.path):
             raise UsageError(f"{path} is no job, but holds {taken[0]}. Choose another folder.")
 
-    @property
-    def holds_job(self) -> bool:
-        """Whether a job was started here."""
-        return self._journal.path.exists()
+    def catch_up(self) -> None:
+        """Take in what has been written so far."""
+        with self.locked():
+            pass
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -66,7 +62,7 @@ class JobFolder:
             except OSError as error:
                 raise UsageError(f"Cannot write to {self.path}: {error.strerror}.") from error
             try:
-                self._catch_up()
+                self._read_journal()
                 yield
             finally:
                 self._file_lock.release()
@@ -75,7 +71,7 @@ class JobFolder:
         """Put ``event`` on disk, and return its line."""
         with self.locked():
             self._journal.append(event)
-            self._catch_up()
+            self._read_journal()
             return self.version
 
     def start_round(self, new: Round) -> None:
@@ -96,7 +92,7 @@ class JobFolder:
         except OSError as error:
             raise UsageError(f"Cannot move {path}: {error.strerror}. Close it first.") from error
 
-    def _catch_up(self) -> None:
+    def _read_journal(self) -> None:
         for line, event in self._journal.read_new():
             self.history.apply(line, event)
             self.version = line

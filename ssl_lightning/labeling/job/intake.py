@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ssl_lightning.core.batch import NO_LABEL
-from ssl_lightning.datamodules.readers.classes import check_same_coding, near_name
+from ssl_lightning.datamodules.readers.classes import check_same_coding
 from ssl_lightning.datamodules.readers.label_cells import read_labels
 from ssl_lightning.datamodules.readers.labels import label_key, merge_labels
 from ssl_lightning.datamodules.readers.listing import name_some
@@ -20,10 +20,11 @@ from ssl_lightning.labeling.job.history import History
 from ssl_lightning.labeling.job.session import Session
 from ssl_lightning.labeling.job.snapshot import Snapshot
 from ssl_lightning.labeling.job.source import ABSENT
+from ssl_lightning.labeling.job_files import SECOND_LOOK
+from ssl_lightning.labeling.sheet import OTHER, find_slips, name_slips
 
 log = logging.getLogger(__name__)
 
-SECOND_LOOK = "second_look.csv"
 SKIP = "?"
 MAX_TRAILING_SKIPS = 3  # more blanks at the end of a sheet are work that is not done yet
 FALSE_ALARM_RISK = 1e-4  # for one sheet; a job has up to thirty
@@ -65,12 +66,11 @@ def take_in(
             held = [row for row, label in said.items() if label in slips]
             session.folder.record({"doubted_names": [*map(label_key, slips)], "ask_again": held})
             said |= dict.fromkeys(held)
-            guesses = [f"{label!r} (did you mean {name!r}?)" for label, name in slips.items()]
             log.warning(
                 "%s: one row each has the new label %s. They are asked again: correct the label "
                 "or, if it is a new class, write it once more.",
                 path,
-                name_some(guesses),
+                name_slips(slips),
             )
         if said:
             session.record_answers(now, said)
@@ -88,7 +88,7 @@ def _tell_taken(before: Snapshot, path: Path, said: Said) -> None:
     counts["confirmation"] = len(said) - sum(counts.values())
     parts = [f"{count:,} {kind}{'s' * int(count > 1)}" for kind, count in counts.items() if count]
     log.info("Took %s from %s.", ", ".join(parts) or "nothing new", path)
-    known = {*map(label_key, before.classes), "other"}
+    known = {*map(label_key, before.classes), OTHER}
     new = Counter(label for label in labels.values() if label_key(label) not in known)
     if new:
         names = [f"{name!r} ({count:,})" for name, count in new.most_common()]
@@ -159,7 +159,7 @@ def _cells(now: Snapshot, path: Path, rows: list[int], entries: Sequence[Entry])
 def _read_cells(now: Snapshot, path: Path, cells: dict[int, str]) -> Said:
     skips = {cell for cell in cells.values() if set(cell) == {SKIP}}.difference(now.classes)
     texts = [None if cell in skips else cell for cell in cells.values()]
-    rules = Rules(getattr(now.rows.data, "missing", None))
+    rules = Rules(now.rows.data.missing)
     columns, _ = read_labels({str(path): texts}, rules, now.classes, sparse=True)
     labels, _ = merge_labels(columns[str(path)])
     check_same_coding({label for label in labels if label}, now.classes, path)
@@ -215,6 +215,4 @@ def _slips(now: Snapshot, said: Said, doubted_before: set[str]) -> dict[str, str
     """New labels of one row that are close to a class, each with that class."""
     counts = Counter(label for label in said.values() if label)
     settled = [*now.classes, *(label for label, count in counts.items() if count > 1)]
-    passed = {*map(label_key, settled), *doubted_before, "other"}
-    near = {label: near_name(label, settled) for label in counts if label_key(label) not in passed}
-    return {label: name for label, name in near.items() if name}
+    return find_slips((name for name in counts if label_key(name) not in doubted_before), settled)

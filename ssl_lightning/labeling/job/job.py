@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,11 @@ from ssl_lightning.labeling.job.rounds import LAST_ROUND
 from ssl_lightning.labeling.job.rows import Content
 from ssl_lightning.labeling.job.session import Label, Session
 from ssl_lightning.labeling.job.source import refuse_folder_inside
-from ssl_lightning.labeling.job.training import fit_on_table
 from ssl_lightning.labeling.job.views import Findings, Question, Status
 from ssl_lightning.labeling.report import refresh_report, write_report
-from ssl_lightning.runs.run import Run
+
+if TYPE_CHECKING:
+    from ssl_lightning.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +87,7 @@ class AnnotationJob:
     @property
     def preprocessing(self) -> Preprocessing:
         """How its rows are decoded for the encoder."""
-        return self._session.rows.encoded.encoder.preprocessing
+        return self._session.rows.encoded.preprocessing
 
     @property
     def classes(self) -> list[str]:
@@ -142,6 +143,7 @@ class AnnotationJob:
         Returns:
             A receipt for :meth:`undo`.
         """
+        _require_mapping(labels)
         with self._session.now() as now:
             receipt = self._session.record_answers(now, labels)
         self._session.move_on()
@@ -149,6 +151,7 @@ class AnnotationJob:
 
     def confirm(self, labels: Mapping[int, Label]) -> int:
         """As :meth:`answer`, for guesses that were shown. It leaves out rows now in an audit."""
+        _require_mapping(labels)
         with self._session.now() as now:
             blind = set(now.waiting.tolist()) if now.is_auditing else set()
             seen = {row: label for row, label in labels.items() if row not in blind}
@@ -225,8 +228,10 @@ class AnnotationJob:
         write_class_folders(folder, self._session.snapshot(), copy)
         log.info("The class folders are in %s.", folder)
 
-    def fit(self, **options: object) -> Run:
+    def fit(self, **options: object) -> "Run":
         """Train a model on the finished table. ``options`` are those of ``ssl_lightning.fit``."""
+        from ssl_lightning.labeling.job.training import fit_on_table  # it imports Lightning
+
         self._require_done("a model of its table")
         return fit_on_table(self._session, options)
 
@@ -256,6 +261,14 @@ class AnnotationJob:
         status = self.status()
         if status.state != "done":
             raise UsageError(f"The job is still {status.state}. Finish it first, for {wanted}.")
+
+
+def _require_mapping(labels: object) -> None:
+    if not isinstance(labels, Mapping | pd.Series):
+        raise UsageError(
+            f"The labels are a {type(labels).__name__}, but must give each row its class, as in "
+            "{question.row: 'cat'}."
+        )
 
 
 annotate = AnnotationJob

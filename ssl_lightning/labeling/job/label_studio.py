@@ -17,6 +17,7 @@ from ssl_lightning.datamodules.readers.text_files import read_text
 from ssl_lightning.errors import UsageError, option
 from ssl_lightning.labeling.job.snapshot import Snapshot
 from ssl_lightning.labeling.job.views import Question
+from ssl_lightning.labeling.sheet import OTHER
 from ssl_lightning.runtime.files import deliver
 
 ID_KEY = "row_id"  # a short export replaces the key "id" by the task's own number
@@ -83,7 +84,7 @@ def _configuration(modality: str, classes: list[str]) -> str:
     view = ElementTree.Element("View")
     ElementTree.SubElement(view, modality.capitalize(), name=modality, value=f"${modality}")
     choices = ElementTree.SubElement(view, "Choices", name=CHOICES_NAME, toName=modality)
-    for name in dict.fromkeys([*classes, "other"]):
+    for name in dict.fromkeys([*classes, OTHER]):
         ElementTree.SubElement(choices, "Choice", value=name)
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode") + "\n"
@@ -103,10 +104,9 @@ def read_export(path: Path, listing: Listing) -> list[Entry] | None:
     if not isinstance(tasks, list) or not tasks or not all(map(_is_task, tasks)):
         return None
     try:
-        entries = [_entry(task, label, listing) for task in tasks for label in _labels(path, task)]
+        return [_entry(task, label, listing) for task in tasks for label in _labels(path, task)]
     except (KeyError, TypeError, AttributeError):
         raise UsageError(f"{path} is not as Label Studio exports it. Export it as JSON.") from None
-    return entries
 
 
 def with_row_ids(table: pd.DataFrame) -> pd.DataFrame:
@@ -146,4 +146,6 @@ def _entry(task: Task, label: str, listing: Listing) -> Entry:
         address = urlsplit(content)
         content = parse_qs(address.query).get("d", [address.path])[0]
     row_id = str(data.get(ID_KEY, content))
-    return Entry(row_id, label, content.strip(), "", False, False, False)
+    return Entry(
+        row_id, label, content.strip(), key="", is_rejected=False, is_guess=False, is_picked=False
+    )

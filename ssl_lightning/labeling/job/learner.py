@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ssl_lightning.core.batch import NO_LABEL
-from ssl_lightning.core.choice import Block, split_features
+from ssl_lightning.core.choice import Block, has_class_vectors, split_features
 from ssl_lightning.labeling.job.values import Answers, Guesses
 from ssl_lightning.runtime.seeds import Stream, random_stream
 from ssl_lightning.selection.heads import MAX_POOL_ROWS, Labels, fit_heads
 
 KEPT_GUESSES = 3
-CHUNK_ROWS = 8_192
+CHUNK_ROWS = 512  # so that their kernel values stay in the processor's cache
 
 
 class HeadLearner:
@@ -49,8 +49,8 @@ class HeadLearner:
         trained_on = np.where(answers.is_labeled, answers.labels, NO_LABEL)
         class_ids = np.union1d(given, self.declared)
         blocks = self.read_names([answers.classes[class_id] for class_id in class_ids])
-        has_names = any(block.class_vectors is not None for block in blocks)
-        if len(class_ids if has_names else np.unique(given)) < 2:
+        learnable = class_ids if has_class_vectors(blocks) else np.unique(given)
+        if len(learnable) < 2:
             return _one_class(trained_on, given) if len(given) else None
 
         pool = np.flatnonzero(answers.is_open)

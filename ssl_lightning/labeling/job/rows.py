@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ssl_lightning.core.batch import NO_LABEL
-from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.splits import link_rows
 from ssl_lightning.errors import UsageError, option
@@ -15,9 +15,9 @@ from ssl_lightning.labeling.job.encoding import Encoded, EncoderWish
 from ssl_lightning.labeling.job.folder import JobFolder
 from ssl_lightning.labeling.job.history import History
 from ssl_lightning.labeling.job.learner import HeadLearner
-from ssl_lightning.labeling.job.source import ABSENT, list_rows, match_rows
+from ssl_lightning.labeling.job.source import ABSENT, JobData, match_rows
 from ssl_lightning.labeling.job.values import Answers
-from ssl_lightning.runtime.seeds import GeneratorStates
+from ssl_lightning.labeling.job_files import ENCODER
 
 log = logging.getLogger(__name__)
 
@@ -39,18 +39,14 @@ class JobRows:
     declared: list[int]
     learner: HeadLearner
 
-    def __init__(self, data: SSLDataModule, encoder: EncoderWish) -> None:
+    def __init__(self, data: JobData, encoder: EncoderWish, folder: Path) -> None:
         self.data = data
-        self._names = list_rows(data)
+        self._names = data.read()
         self.listing = data.listing
-        with GeneratorStates(torch.device("cpu")):  # building a network draws from the caller's
-            self.encoded = Encoded(data, encoder)
+        self.encoded = Encoded(data, encoder, folder / ENCODER)
         self._readable = np.flatnonzero(self.encoded.is_readable)
-        digests = self.encoded.digests
-        self._keys = [
-            (self.listing.ids[place], digests[place : place + 1].tobytes().hex())
-            for place in self._readable.tolist()
-        ]
+        ids, digests = self.listing.ids, self.encoded.digests.tolist()
+        self._keys = [(ids[place], digests[place].hex()) for place in self._readable.tolist()]
         if not self._keys:
             raise UsageError("No row of the source can be read. Check its files.")
 
@@ -64,6 +60,7 @@ class JobRows:
 
     def join(self, folder: JobFolder) -> None:
         """Record the rows and classes that are new to the job. The caller holds the lock."""
+        self.encoded.save_record()
         history = folder.history
         found, new = match_rows(history.rows, self._keys)
         self._report_changes(history, found, len(new))
@@ -105,6 +102,12 @@ class JobRows:
         """The source's labels, with the job's own laid over them."""
         labels = np.where(history.labels == NO_LABEL, self._source_labels, history.labels)
         return Answers(tuple(history.classes), labels, history.skips.copy(), self.places != ABSENT)
+
+    @property
+    def listed_features(self) -> Tensor:
+        """Those of the readable rows, in the order of the source."""
+        features = self.encoded.features
+        return features if self.encoded.is_readable.all() else features[self._readable]
 
     @property
     def has_source_label(self) -> np.ndarray:

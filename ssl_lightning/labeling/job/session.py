@@ -13,13 +13,14 @@ import numpy as np
 from ssl_lightning.datamodules.readers.listing import valid_text
 from ssl_lightning.errors import answers_option, require
 from ssl_lightning.labeling.job.encoding import EncoderWish
-from ssl_lightning.labeling.job.folder import STATUS, TABLE, JobFolder
+from ssl_lightning.labeling.job.folder import JobFolder
 from ssl_lightning.labeling.job.history import FORMAT
 from ssl_lightning.labeling.job.journal import Answer, Event
 from ssl_lightning.labeling.job.rounds import Rounds
 from ssl_lightning.labeling.job.rows import JobRows
 from ssl_lightning.labeling.job.snapshot import Snapshot
-from ssl_lightning.labeling.job.source import open_data, refuse_folder_inside
+from ssl_lightning.labeling.job.source import JobData, refuse_folder_inside
+from ssl_lightning.labeling.job_files import STATUS, TABLE, is_job
 from ssl_lightning.runs.tables import save_table
 from ssl_lightning.runtime.files import holds_users_work, write_text
 
@@ -57,14 +58,17 @@ class Session:
         self._refit_lock = threading.Lock()
         self._failure: Exception | None = None
         self._snapshot: Snapshot | None = None
+        self._tabled: Snapshot | None = None  # the one whose table was written last
         history = folder.history
-        if folder.holds_job:
-            with folder.locked():
-                pass
+        if is_job(folder.path):
+            folder.catch_up()
         promised = replace(history.promise, **promise)  # type: ignore[arg-type]
-        module, settings = open_data(data, options, history.data)
+        job_data = JobData(data, options, history.data)
+        settings = job_data.settings
         refuse_folder_inside(folder.path, settings)
-        self.rows = JobRows(module, EncoderWish(history.encoder) if wish == EncoderWish() else wish)
+        if wish == EncoderWish():
+            wish = EncoderWish(history.encoder)
+        self.rows = JobRows(job_data, wish, folder.path)
         encoder = self.rows.encoded.name
         with folder.locked():
             self.rows.refuse_other_data(history)
@@ -81,8 +85,8 @@ class Session:
         with self.folder.locked():
             history = self.folder.history
             if len(history.rows) != len(self.rows.places):  # another process has met new rows
-                module = open_data(None, {}, history.data)[0] if history.data else self.rows.data
-                self.rows = JobRows(module, EncoderWish(history.encoder))
+                data = JobData(None, {}, history.data) if history.data else self.rows.data
+                self.rows = JobRows(data, EncoderWish(history.encoder), self.folder.path)
                 self.rows.join(self.folder)
             if self._snapshot is None or self._snapshot.version != self.folder.version:
                 self._snapshot = Snapshot(self.folder, self.rows)
@@ -158,8 +162,9 @@ class Session:
                 log.warning("%s %s, and is now %s.", path, cause, kept)
                 if snapshot.is_done:
                     log.warning("To keep its corrections, give it to %s.", answers_option())
-            if snapshot.is_done:
+            if snapshot.is_done and not (snapshot is self._tabled and path.exists()):
                 save_table(path, snapshot.table())
+                self._tabled = snapshot
             status = asdict(snapshot.status(self.is_refitting))
             write_text(self.folder.path / STATUS, json.dumps(status, indent=2) + "\n")
 

@@ -8,12 +8,12 @@ import numpy as np
 from ssl_lightning.datamodules.readers.cells import table_suffix
 from ssl_lightning.datamodules.readers.sheets import entries_of
 from ssl_lightning.datamodules.readers.tables import read_table
-from ssl_lightning.labeling.audit import labeling_sheet
 from ssl_lightning.labeling.job import label_studio
 from ssl_lightning.labeling.job.corrections import claim_corrections, is_finished_table
-from ssl_lightning.labeling.job.folder import SHEET
-from ssl_lightning.labeling.job.intake import SECOND_LOOK, take_in
+from ssl_lightning.labeling.job.intake import take_in
 from ssl_lightning.labeling.job.session import Session
+from ssl_lightning.labeling.job_files import SECOND_LOOK, SHEET
+from ssl_lightning.labeling.sheet import labeling_sheet
 from ssl_lightning.runs.tables import save_sheet
 from ssl_lightning.runtime.files import holds_users_work
 

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ssl_lightning.core.batch import NO_LABEL
 from ssl_lightning.labeling.job.audit import ALL_CLASSES, Audit, Bound
@@ -199,7 +198,7 @@ class Snapshot:
             weights=weights,
             is_from_audit=self.audit is not None,
             suspects=[self.question(row) for row in self.suspects],
-            features=self.rows.learner.features[torch.from_numpy(rows)],
+            features=self.rows.listed_features,
             labels=np.where(answers.is_labeled, answers.labels, model_labels)[rows],
             is_human=answers.is_labeled[rows],
         )

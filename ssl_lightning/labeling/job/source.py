@@ -1,93 +1,124 @@
-"""A job's data: its options, and which of the job's rows each of its rows is."""
+"""A job's data: its listing, and which of the job's rows each of its rows is."""
 
-import logging
 import os
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ssl_lightning.datamodules.base import SSLDataModule
+from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.readers.named_classes import as_class_names
+from ssl_lightning.datamodules.readers.own_source import read_own_source
+from ssl_lightning.datamodules.readers.rules import Rules, marks_of
 from ssl_lightning.datamodules.readers.sheets import Origin
-from ssl_lightning.datamodules.source import SourceDataModule
-from ssl_lightning.datamodules.tensors import TensorDataModule
 from ssl_lightning.errors import UsageError, option
 from ssl_lightning.labeling.job.journal import Json
-from ssl_lightning.runtime.arguments import arguments_of, defaults_of
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from ssl_lightning.datamodules.base import SSLDataModule
 
 ABSENT = -1
-PATH_OPTIONS = ("source", "unlabeled", "labels")
+COLUMN_OPTIONS = ("input", "target", "id", "group", "paraphrase")
 
 
-def open_data(
-    data: object, options: Mapping[str, object], remembered: Mapping[str, Json] | None
-) -> tuple[SSLDataModule, dict[str, Json]]:
-    """The DataModule for a call's ``data`` and ``options``, and what the job is to remember.
+class JobData:
+    """A call's data, and the options of it that a job reads.
+
+    Options that the job remembers were checked by a DataModule when they were given. With those
+    alone, the source is read without one, which saves importing Lightning.
 
     Args:
         data: A path, a DataModule, rows in memory, or None for what is ``remembered``.
         options: Of the DataModule. They replace the remembered ones; tables of labels add up.
         remembered: None for a new job.
+
+    Attributes:
+        settings: What the job is to remember; empty for data in memory.
+        listing: Every row, after :meth:`read`.
     """
-    if type(data) is SourceDataModule:
-        data, options = None, arguments_of(data) | dict(options)
-    if isinstance(data, SSLDataModule):
-        if options:
-            raise UsageError(f"Give {', '.join(options)} to the DataModule itself.")
-        return data, {}
-    if isinstance(data, str | os.PathLike):
-        data, options = None, {**options, "source": data}
-    if data is not None:
-        return _build(TensorDataModule, {"inputs": data, **options}), {}
 
-    earlier = dict(remembered or {})
-    given = {name: _plain(name, value) for name, value in options.items()}
-    if given.get("labels"):
-        files = [*_as_list(earlier.get("labels")), *_as_list(given["labels"])]
-        given["labels"] = [*dict.fromkeys(map(str, files))]
-    settings = earlier | given
-    if not settings.get("source"):
-        if remembered is not None:
-            raise UsageError("This job was made from data in memory. Pass that data again.")
-        raise UsageError(f"A new job needs data. Pass {option('data.source')}.")
-    if "source" not in given and not Path(str(settings["source"])).exists():
+    listing: Listing
+
+    def __init__(
+        self, data: object, options: Mapping[str, object], remembered: Mapping[str, Json] | None
+    ) -> None:
+        self.settings = dict(remembered or {})
+        if data is None and "source" not in options:
+            _refuse_lost_source(self.settings)
+        self._module: SSLDataModule | None = None
+        if data is not None or options or not remembered:
+            self._module, self.settings = _open_module(data, options, remembered)
+
+    @property
+    def seed(self) -> int:
+        """Decides the job's draws."""
+        if self._module is not None:
+            return self._module.seed
+        return self._setting("seed", int(os.environ.get("PL_GLOBAL_SEED", 0)))
+
+    @property
+    def missing(self) -> tuple[str, ...] | None:
+        """The marks that mean unlabeled."""
+        if self._module is not None:
+            return getattr(self._module, "missing", None)
+        return marks_of(self._setting("missing"))
+
+    def module(self) -> "SSLDataModule":
+        """The DataModule, holding the :attr:`listing`."""
+        if self._module is None:
+            self._module, _ = _open_module(None, {}, self.settings)
+        self._module.listing = self.listing
+        return self._module
+
+    def read(self) -> list[str | None]:
+        """Read the :attr:`listing` anew, and return the labels in it that are a person's."""
+        module = self._module
+        self.listing, origins = self._read_source() if module is None else _read_module(module)
+        labels = [*self.listing.labels]
+        for place, origin in origins.items():
+            if origin == Origin.GUESSED:
+                labels[place] = None
+        return labels
+
+    def _read_source(self) -> tuple[Listing, dict[int, Origin]]:
+        source, unlabeled = self._setting("source"), self._setting("unlabeled")
+        tables = self._setting("labels") or []
+        columns = {name: self._setting(name) for name in COLUMN_OPTIONS}
+        classes = as_class_names(self._setting("classes"), is_regression=False)
+        rules = Rules(self.missing, needs_labels=False, classes=classes)
+        return read_own_source(source, unlabeled, tables, columns, rules)
+
+    def _setting(self, name: str, default: object = None) -> Any:
+        value = self.settings.get(name)
+        return default if value is None else value
+
+
+def _open_module(
+    data: object, options: Mapping[str, object], remembered: Mapping[str, Json] | None
+) -> tuple["SSLDataModule", dict[str, Json]]:
+    from ssl_lightning.labeling.job.modules import open_module
+
+    return open_module(data, options, remembered)
+
+
+def _read_module(module: "SSLDataModule") -> tuple[Listing, dict[int, Origin]]:
+    if module.is_regression:
+        raise UsageError("A job labels classes, not values. Leave out the task regression.")
+    module.needs_labels = False
+    vars(module).pop("digests", None)  # those of an earlier listing
+    module.listing = module.read()
+    return module.listing, module.origins
+
+
+def _refuse_lost_source(settings: Mapping[str, Json]) -> None:
+    source = settings.get("source")
+    if source and not Path(str(source)).exists():
         raise UsageError(
-            f"The job's data is no longer at {settings['source']}. The labels are safe: name its "
-            f"new place with {option('data.source')}."
+            f"The job's data is no longer at {source}. The labels are safe: name its new place "
+            f"with {option('data.source')}."
         )
-    return _build(SourceDataModule, settings), settings
-
-
-def _build(kind: type[SSLDataModule], options: Mapping[str, object]) -> SSLDataModule:
-    known = [*defaults_of(kind)]
-    for name in sorted(options.keys() - set(known)):
-        near = get_close_matches(name, known, n=1)
-        hint = f" Did you mean {option(f'data.{near[0]}')}?" if near else ""
-        raise UsageError(f"{option(f'data.{name}')} is no option of a job or its data.{hint}")
-    return kind(**options)  # type: ignore[arg-type]
-
-
-def _as_list(value: Json) -> list[Json]:
-    if isinstance(value, list):
-        return value
-    return [value] if value else []
-
-
-def _plain(name: str, value: object) -> Json:
-    """As JSON holds it, with paths that mean the same from any working directory."""
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(name, item) for item in value]
-    if name in PATH_OPTIONS and isinstance(value, str | os.PathLike) and str(value).strip():
-        return str(Path(value).expanduser().absolute())
-    if isinstance(value, np.generic):
-        return _plain(name, value.item())
-    if value is None or isinstance(value, str | int | float):
-        return value
-    raise UsageError(f"A job cannot remember {option(f'data.{name}', value)}. Leave it out.")
 
 
 def refuse_folder_inside(folder: Path, settings: Mapping[str, Json]) -> None:
@@ -97,20 +128,6 @@ def refuse_folder_inside(folder: Path, settings: Mapping[str, Json]) -> None:
         if data and folder.is_relative_to(data):
             where = "is the data's own folder" if folder == data else f"lies inside {data}"
             raise UsageError(f"{folder} {where}. Choose a folder outside it.")
-
-
-def list_rows(data: SSLDataModule) -> list[str | None]:
-    """Read ``data.listing``, and return the labels in it that are a person's."""
-    if data.is_regression:
-        raise UsageError("A job labels classes, not values. Leave out the task regression.")
-    data.needs_labels = False
-    vars(data).pop("digests", None)
-    data.listing = data.read()
-    labels = [*data.listing.labels]
-    for row, origin in data.origins.items():
-        if origin == Origin.GUESSED:
-            labels[row] = None
-    return labels
 
 
 def match_rows(
@@ -131,6 +148,8 @@ def match_rows(
         >>> match_rows([("0", "a"), ("1", "b")], [("0", "c"), ("1", "a")])
         (array([ 1, -1]), [0])
     """
+    if known == listed:
+        return np.arange(len(known)), []
     unclaimed = {key: place for place, key in enumerate(listed)}
     places = np.array([unclaimed.pop(key, ABSENT) for key in known], int)
     by_digest: dict[str, deque[int]] = defaultdict(deque)

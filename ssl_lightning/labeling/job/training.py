@@ -7,10 +7,10 @@ import numpy as np
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.datamodules.tensors import TensorDataModule
-from ssl_lightning.labeling.job.folder import TABLE
+from ssl_lightning.labeling.job.modules import open_module
 from ssl_lightning.labeling.job.session import Session
 from ssl_lightning.labeling.job.snapshot import Snapshot
-from ssl_lightning.labeling.job.source import open_data
+from ssl_lightning.labeling.job_files import TABLE
 from ssl_lightning.runs.fit import fit
 from ssl_lightning.runs.run import Run
 
@@ -25,7 +25,7 @@ def fit_on_table(session: Session, options: Mapping[str, object]) -> Run:
         more["classes"] = [*dict.fromkeys([*now.classes, *now.table()["label"], *_own(now)])]
         if listing.columns is not None:
             more["id"] = listing.options.get("id", "")  # or the table's ids are row numbers
-        data, _ = open_data(None, more, settings)
+        data, _ = open_module(None, more, settings)
     else:
         data = _in_memory(now)
     # Its features are in the cache already.
@@ -44,6 +44,8 @@ def _in_memory(now: Snapshot) -> SSLDataModule:
     inputs = [listing.inputs[place] for place in now.rows.places[now.table_rows]]
     labels = now.table()["label"].tolist()
     data = TensorDataModule(inputs, labels, modality=listing.modality, classes=sorted({*labels}))
+    was_asked = np.flatnonzero(~now.rows.has_source_label[now.table_rows])
     guessed = np.flatnonzero(now.answers.is_open[now.table_rows])
-    data.origins = dict.fromkeys(guessed.tolist(), Origin.GUESSED)
+    data.origins = dict.fromkeys(was_asked.tolist(), Origin.UNKNOWN)
+    data.origins |= dict.fromkeys(guessed.tolist(), Origin.GUESSED)
     return data

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from ssl_lightning.core.modality import Modality
 from ssl_lightning.datamodules.readers.labels import label_key
 from ssl_lightning.errors import require
-from ssl_lightning.labeling.job.folder import TABLE
 from ssl_lightning.labeling.job.views import Question, Status
+from ssl_lightning.labeling.job_files import TABLE
+from ssl_lightning.labeling.sheet import OTHER
 
 if TYPE_CHECKING:
     from ssl_lightning.labeling.job import AnnotationJob
@@ -19,7 +20,6 @@ MODES = ("rows", "grid", "second_looks")
 QUEUED_ROWS = {"image": 5, "text": 5, "audio": 3, "tensor": 5}  # all but the first are prefetched
 GRID_ROWS = {"image": 20, "text": 9, "audio": 9, "tensor": 9}
 CLASS_KEYS = "1234567890"  # letters are left to the type-ahead, so that typing never labels
-OTHER = "other"
 
 
 class Wish(NamedTuple):

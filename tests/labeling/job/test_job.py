@@ -120,6 +120,17 @@ def test_added_rows_of_a_new_class_are_not_certified_by_the_old_audit():
     assert (table["label"] != truth).mean() <= 0.05
 
 
+def test_deleted_rows_reopen_a_job_only_if_the_rest_could_break_the_bound():
+    (group,) = job_at("done", max_error=0.1).findings().certificate
+    by_model = np.flatnonzero(pd.read_csv("job/labels.csv")["source"] == "model")
+    # The deleted rows may be right ones, so the others must be able to hold every error.
+    to_spare = 300 - 10 * group.bound
+    for count, is_done in ((to_spare, True), (to_spare + 1, False)):
+        job = annotate("job", np.delete(FEATURES[:300], by_model[:count], axis=0))
+        assert (job.status().state == "done") == is_done
+    assert annotate("job", FEATURES[:300]).status().rows == 300
+
+
 def test_a_stricter_promise_reopens_the_job_and_is_remembered():
     job_at("done")
     assert annotate("job", FEATURES[:300], max_error=0.02).status().state != "done"
@@ -235,6 +246,8 @@ def test_wrong_calls_are_refused():
         "no row 50": lambda: job.answer({0: "ant", 50: "ant"}),
         "no row -1": lambda: job.content(-1),
         "a class name": lambda: job.answer({0: " "}),
+        "labels are a list": lambda: job.answer(["ant"]),
+        "labels are a str": lambda: job.confirm("ant"),
         "still learning": job.fit,
         "data in memory": lambda: annotate("job"),
         "none of this job's rows": lambda: annotate("job", FEATURES[50:]),
@@ -247,5 +260,6 @@ def test_wrong_calls_are_refused():
 
 
 def test_a_finished_job_in_memory_trains_a_model():
-    run = job_at("done").fit(evaluate=False, verbose=False)
+    run = job_at("done").fit(verbose=False)
+    assert run.summary["is_lower_bound"]  # its rows were picked for being doubtful
     assert [*run.predict(FEATURES[300:])["label"]] == TRUTH[300:].tolist()
