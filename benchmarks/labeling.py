@@ -1,25 +1,34 @@
-"""Whether the certificate holds, what it covers, and whether next.csv beats random rows.
+"""Whether the certificate holds, what it covers, whether next.csv beats random rows, and the time.
 
-python -m benchmarks.labeling [certificate] [next]
+python -m benchmarks.labeling [certificate] [next] [speed]
 """
 
+import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.stats import ttest_1samp
+from sklearn.linear_model import LogisticRegression
 
+import ssl_lightning
 from benchmarks import data as data_sets
 from benchmarks import default_features
-from benchmarks.common import fit, print_table
+from benchmarks.annotation import synthetic_rows
+from benchmarks.common import fit, print_machine, print_table, seconds_once
 from benchmarks.own_data import LABELS_PER_CLASS, draw
 from ssl_lightning import HeadEnsemble, NeighborMatch, SSLModule
 from ssl_lightning.datamodules import TensorDataModule
 from ssl_lightning.labeling.next_rows import NEXT_ROWS
 from ssl_lightning.labeling.scoring import score_rows
 from ssl_lightning.runs.evaluation import logits_of
+from ssl_lightning.runtime.logs import only_warnings
 from ssl_lightning.selection.certificate import certified_count, coin_of
 from ssl_lightning.selection.queries import most_informative
 from ssl_lightning.selection.thresholds import estimate_thresholds
@@ -29,6 +38,8 @@ MAX_ERROR = 0.05
 CONFIDENCE = 0.9
 DRAWS = 200
 SEEDS = (3, 4, 5, 6)  # of the labels; each gets an equal part of the draws
+TIMED_ROWS = (300, 100_000)
+TIMED_LABELS = 100
 
 
 def features(name: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -83,7 +94,7 @@ def ranked_pool(name: str, case: str, seed: int) -> RankedPool:
         pool = pool[np.random.default_rng(seed).random(len(pool)) < share]
     trained = Trained(HeadEnsemble(), features(name), labeled, pool, seed)
     scored = score_rows(trained.model, trained.data, trained.pool_rows)
-    predicted, scores = scored.labels.numpy(), scored.scores.numpy()
+    predicted, scores = scored.labels, scored.scores
     wrong = trained.class_ids[predicted] != classes[pool]
     order = np.argsort(-scores, kind="stable")
     return RankedPool(predicted[order], wrong[order], scores[order])
@@ -150,7 +161,7 @@ def accuracies_after_a_round(name: str, seed: int) -> list[float]:
     true = classes[pool[:num_tested]]
     first = Trained(NeighborMatch(), rows, labeled, pool, seed)
     candidates = first.pool_rows[num_tested:]
-    scores = score_rows(first.model, first.data, candidates).scores
+    scores = torch.from_numpy(score_rows(first.model, first.data, candidates).scores)
     outputs = first.model.student_predictor.on_rows(first.data.prepared, candidates)
     listed = most_informative(outputs.features, scores, NEXT_ROWS).numpy()
 
@@ -180,8 +191,36 @@ def with_interval(gains: list[float]) -> str:
     return f"{np.mean(gains):+.2f} ({low:+.2f} to {high:+.2f})"
 
 
+def speed_row(count: int) -> list[object]:
+    """The calls before and after an audit, and a script that certifies nothing."""
+    points, truth = synthetic_rows(count, width=384, num_classes=10)
+    labels = np.where(np.arange(count) < TIMED_LABELS, truth, -1)
+    script = LogisticRegression().fit(points[:TIMED_LABELS], truth[:TIMED_LABELS])
+
+    def plain(output: Path) -> None:
+        probs = script.predict_proba(points[TIMED_LABELS:])
+        table = pd.DataFrame({"label": probs.argmax(axis=1), "confidence": probs.max(axis=1)})
+        table.sort_values("confidence").to_csv(output, index_label="id")
+
+    # An empty cache, so that the first call scores the pool.
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.dict(os.environ, SSL_LIGHTNING_CACHE=folder),
+        only_warnings(),
+    ):
+        run = ssl_lightning.fit(points, labels, verbose=False)
+        output = Path(folder, "labels.csv")
+        first = seconds_once(lambda: run.label(output=output))
+        audit = run.label().audit
+        audit["label"] = truth[audit["id"].astype(int)]
+        second = seconds_once(lambda: run.label(audit=audit, output=output))
+        baseline = seconds_once(lambda: plain(Path(folder, "plain.csv")))
+    figures = [first, second, baseline, baseline / first, baseline / second]
+    return [count, *(f"{each:.2f}" for each in figures)]
+
+
 if __name__ == "__main__":
-    parts = sys.argv[1:] or ["certificate", "next"]
+    parts = sys.argv[1:] or ["certificate", "next", "speed"]
     if "certificate" in parts:
         header = ["Data", "Pool", "Rows", "Oracle coverage"]
         for rule in ("500 audit rows", "1,000 audit rows", "The paper's rule, 1,000 rows"):
@@ -191,3 +230,14 @@ if __name__ == "__main__":
     if "next" in parts:
         header = ["Data", "4 labels a class", "+ 100 random rows", "+ next.csv"]
         print_table([*header, "Gain (95% interval)"], next_rows())
+    if "speed" in parts:
+        print_machine()
+        header = [
+            "Rows",
+            "First call (s)",
+            "With the audit (s)",
+            "Script (s)",
+            "/ first",
+            "/ second",
+        ]
+        print_table(header, map(speed_row, TIMED_ROWS))

@@ -1,3 +1,4 @@
+import hashlib
 import os
 from pathlib import Path
 
@@ -25,6 +26,17 @@ def encoders(tmp_path_factory):
     from tiny_models import write_all
 
     return write_all(tmp_path_factory.mktemp("encoders"))
+
+
+@pytest.fixture
+def seeded_audits(monkeypatch):
+    """``label`` draws by the digest of a checkpoint, which differs each time that it is fitted."""
+    from ssl_lightning.labeling import audit
+
+    def digest_of_step(checkpoint):
+        return hashlib.sha256(str(torch.load(checkpoint)["global_step"]).encode()).digest()[:16]
+
+    monkeypatch.setattr(audit, "file_digest", digest_of_step)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import logging
 import math
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,20 +16,21 @@ import torch
 
 from ssl_lightning.core.batch import NO_LABEL
 from ssl_lightning.datamodules.base import SSLDataModule
-from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.errors import UsageError, command, option, require, switch
 from ssl_lightning.labeling import forecast
 from ssl_lightning.labeling.agreement import gross_disagreement
 from ssl_lightning.labeling.audit import Audit, Filled
-from ssl_lightning.labeling.next_rows import label_files, list_next_rows
-from ssl_lightning.labeling.scoring import score_rows
+from ssl_lightning.labeling.audited import Audited, class_counts, describe_audit
+from ssl_lightning.labeling.next_rows import list_next_rows
+from ssl_lightning.labeling.output import checked_output, restore_receipt
+from ssl_lightning.labeling.scoring import Scored, cached_scores
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runs.report import write_report
 from ssl_lightning.runs.report.certificate import AuditOutcome
-from ssl_lightning.runs.tables import check_output, result_table, save_table
+from ssl_lightning.runs.tables import result_table, save_table
 from ssl_lightning.runtime.files import holds_users_work
 from ssl_lightning.runtime.run_folder import RunFolder
-from ssl_lightning.selection.certificate import certified_count
+from ssl_lightning.selection.certificate import certified_count, check_guarantee
 
 DEFAULT_AUDIT_SIZE = 1_000
 CONFIDENCE_DIGITS = 6
@@ -82,12 +84,7 @@ class LabelOptions:
     trust_audit: bool
 
     def __post_init__(self) -> None:
-        require(
-            0 < self.max_error < 1, "max_error", self.max_error, "between 0 and 1, such as 0.05"
-        )
-        require(
-            0 < self.confidence < 1, "confidence", self.confidence, "between 0 and 1, such as 0.9"
-        )
+        check_guarantee(self.max_error, self.confidence)
         size = self.audit_size
         require(size is None or size > 0, "audit_size", size, "at least 1")
         if not isinstance(self.audit, str | os.PathLike | pd.DataFrame | None):
@@ -95,20 +92,10 @@ class LabelOptions:
             raise UsageError(f"audit is a {kind}, but must be the filled sheet: a file or a frame.")
 
 
-@dataclass(frozen=True)
-class _Audited:
-    """A filled audit beside the model's predictions. All arrays follow the sheet's order."""
-
-    filled: Filled
-    wrong: np.ndarray  # whether the model's label differs
-    certified: np.ndarray  # but this one has an item for each position of the pool
-
-
 def label_pool(
     run: RunFolder, model: SSLModule, data: SSLDataModule, options: LabelOptions
 ) -> Labels:
     """Label the pool of ``data``, which is prepared as ``model`` was trained."""
-    output = _checked_output(run, data, options)
     classes = model.spec.classes
     pool = data.rows_to_label()
     if classes is None or not len(pool):
@@ -116,34 +103,33 @@ def label_pool(
         raise UsageError(
             f"The run {reason}, so there is nothing to certify. Use {command('predict')}."
         )
-    scored = score_rows(model, data, torch.from_numpy(pool))
-    predicted, scores = scored.labels.numpy(), scored.scores.numpy()
-    names = np.array(classes, object)[predicted]
-    confidence = scored.confidences.numpy().round(CONFIDENCE_DIGITS)
-    accepted = np.zeros(len(pool), bool)
+    score_pool = partial(cached_scores, run.checkpoint(), model, data, torch.from_numpy(pool))
+    output = None
+    if options.output is not None:
+        restore_receipt(options.output, lambda: _guesses(data, pool, classes, score_pool()))
+        output = checked_output(options.output, run, data, options.audit)
+    scored = score_pool()
+    table = _guesses(data, pool, classes, scored)
     audit = Audit(run, data.listing, pool, model.spec.fingerprint)
 
     if options.audit is None:
         sheet, expected = _offer_audit(run, audit, options)
-        counts = _class_counts(classes, predicted, None)
+        counts = class_counts(classes, scored.labels, None)
     else:
         filled = audit.read(options.audit, classes, getattr(data, "missing", None) or ())
-        audited = _certify(run, filled, classes, predicted, scores, options)
-        sheet = audit.sheet(filled.positions)
-        sheet = sheet.assign(label=filled.labels, predicted=names[filled.positions])
+        audited = _certify(run, filled, classes, scored, options)
+        guessed = table["label"].to_numpy()[filled.positions]
+        sheet = audit.sheet(filled.positions).assign(label=filled.labels, predicted=guessed)
         expected = {}
-        counts = _class_counts(classes, predicted, audited)
-        accepted = audited.certified.copy()
-        accepted[filled.positions] = True
-        names[filled.positions] = filled.labels
-        confidence[filled.positions] = 1.0
+        counts = class_counts(classes, scored.labels, audited)
+        table["accepted"] = audited.accepted
+        table.loc[filled.positions, "label"] = filled.labels
+        table.loc[filled.positions, "confidence"] = 1.0
         _logger.info(counts.to_string())
-        _report_audit(audited, classes, accepted, options)
-        _keep_certificate(run, audited, accepted, options)
-    next_rows = list_next_rows(run, model, data, scores, audit)
+        _logger.info(describe_audit(audited, classes, options.max_error, options.confidence))
+        _keep_certificate(run, audited, options)
+    next_rows = list_next_rows(run, model, data, scored.scores, audit)
 
-    columns = {"label": names, "confidence": confidence, "accepted": accepted}
-    table = result_table(data.listing, pool, columns)
     if output is not None:
         save_table(output, table)
         _logger.info("Wrote %s rows to %s.", f"{len(table):,}", output)
@@ -153,14 +139,16 @@ def label_pool(
     return Labels(table, counts, sheet, audit_path, expected, next_rows)
 
 
-def _checked_output(run: RunFolder, data: SSLDataModule, options: LabelOptions) -> Path | None:
-    """The output is none of the files that the run reads, or that a person fills in for it."""
-    if options.output is None:
-        return None
-    sources = [getattr(data, name, None) for name in ("source", "unlabeled")]
-    inputs = [options.audit, *sources, *label_files(data), run.audit, run.next_rows]
-    paths = [os.fspath(one) for one in inputs if isinstance(one, str | os.PathLike)]
-    return check_output(os.fspath(options.output), paths, certifies=options.audit is not None)
+def _guesses(
+    data: SSLDataModule, pool: np.ndarray, classes: list[str], scored: Scored
+) -> pd.DataFrame:
+    """The table before an audit, in which nothing is accepted."""
+    columns = {
+        "label": np.array(classes, object)[scored.labels],
+        "confidence": scored.confidences.round(CONFIDENCE_DIGITS),
+        "accepted": False,
+    }
+    return result_table(data.listing, pool, columns)
 
 
 def _offer_audit(
@@ -182,16 +170,11 @@ def _offer_audit(
 
 
 def _certify(
-    run: RunFolder,
-    filled: Filled,
-    classes: list[str],
-    predicted: np.ndarray,
-    scores: np.ndarray,
-    options: LabelOptions,
-) -> _Audited:
+    run: RunFolder, filled: Filled, classes: list[str], scored: Scored, options: LabelOptions
+) -> Audited:
     class_ids = {name: index for index, name in enumerate(classes)}
     true = np.array([class_ids.get(name, NO_LABEL) for name in filled.labels])
-    guessed = predicted[filled.positions]
+    guessed = scored.labels[filled.positions]
     least_accuracy = forecast.least_accuracy(run)
     if not options.trust_audit and (fault := gross_disagreement(true, guessed, least_accuracy)):
         raise UsageError(
@@ -204,82 +187,31 @@ def _certify(
             f"{filled.in_sample.sum():,}",
         )
     wrong = true != guessed
-    ranks = np.argsort(np.argsort(-scores, kind="stable"))
+    pool_size = len(scored.scores)
+    ranks = np.empty(pool_size, int)
+    ranks[np.argsort(-scored.scores, kind="stable")] = np.arange(pool_size)
     sampled_ranks = ranks[filled.positions[filled.in_sample]]
     sampled_wrong = wrong[filled.in_sample]
     count = certified_count(
-        len(scores),
+        pool_size,
         sampled_ranks,
         sampled_wrong,
         options.max_error,
         options.confidence,
         filled.coin,
     )
-    return _Audited(filled, wrong, ranks < count)
+    return Audited(filled, wrong, ranks < count)
 
 
-def _class_counts(
-    classes: list[str], predicted: np.ndarray, audited: _Audited | None
-) -> pd.DataFrame:
-    """Counts of positions, by the class that the model gives them."""
-    nowhere = np.empty(0, int)
-    checked = audited.filled.positions if audited else nowhere
-    wrong = checked[audited.wrong] if audited else nowhere
-    certified = np.flatnonzero(audited.certified) if audited else nowhere
-    positions = {
-        "predicted": np.arange(len(predicted)),
-        "audited": checked,
-        "model's errors": wrong,
-        "accepted": np.union1d(certified, checked),
-    }
-    if len(certified):
-        positions["certified"] = certified
-        positions["of those audited"] = np.intersect1d(certified, checked)
-        positions["errors in those"] = np.intersect1d(certified, wrong)
-    counts = {
-        name: np.bincount(predicted[members], minlength=len(classes))
-        for name, members in positions.items()
-    }
-    return pd.DataFrame(counts, index=classes)
-
-
-def _keep_certificate(
-    run: RunFolder, audited: _Audited, accepted: np.ndarray, options: LabelOptions
-) -> None:
+def _keep_certificate(run: RunFolder, audited: Audited, options: LabelOptions) -> None:
     outcome = AuditOutcome(
         float(options.max_error),
         float(options.confidence),
-        pool_rows=len(accepted),
-        accepted=int(accepted.sum()),
+        pool_rows=len(audited.accepted),
+        accepted=int(audited.accepted.sum()),
         audited=len(audited.wrong),
         audit_errors=int(audited.wrong.sum()),
     )
     outcome.save(run)
     if run.has_results() and not holds_users_work(run.report):
         write_report([run.path], quiet=True)
-
-
-def _report_audit(
-    audited: _Audited, classes: list[str], accepted: np.ndarray, options: LabelOptions
-) -> None:
-    wrong = audited.wrong
-    percent = f"{100 * options.max_error:g}%"
-    lines = [
-        f"The model is wrong on {wrong.sum():,} of your {len(wrong):,} rows ({wrong.mean():.0%})."
-    ]
-    if accepted.sum() == len(wrong) < len(accepted):
-        lines[0] += (
-            f" No other row can be certified at {percent} error: "
-            f"that takes a better model or a larger {option('audit_size')}."
-        )
-    if unknown := sorted({*audited.filled.labels} - {*classes}):
-        lines.append(
-            "These audit labels are no class of the run, and count as errors: "
-            f"{name_some(unknown)}."
-        )
-    lines.append(
-        f"Accepted {accepted.sum():,} of {len(accepted):,} rows, including your {len(wrong):,}. "
-        f"With probability {options.confidence:g}, at most {percent} of them are wrong, over all "
-        "classes together, if yours are right."
-    )
-    _logger.info("\n".join(lines))

@@ -1,22 +1,27 @@
 """The score by which ``label`` ranks the pool. It reads no audit label."""
 
-import math
 from collections.abc import Callable
 from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_lightning.core.batch import Outputs
 from ssl_lightning.datamodules.base import SSLDataModule
+from ssl_lightning.datamodules.storage.cache import SharedFile, read_array
+from ssl_lightning.datamodules.storage.keys import digest
+from ssl_lightning.labeling.smoothing import Anchors, anchor_count
 from ssl_lightning.module import SSLModule
+from ssl_lightning.runtime.files import file_digest
 from ssl_lightning.runtime.seeds import Stream
 from ssl_lightning.selection.confidence import CorrectedConfidence, log_odds, ranking_quality
-from ssl_lightning.selection.neighbors import MAX_GRAPH_ROWS, NeighborGraph, diffuse
 
-MIN_GRAPH_ROWS = 100  # in a smaller pool, a row's neighbours are mostly of other classes
+VERSION = "1"  # of the cached scores; raise it when the ranking changes
+BLOCK_ROWS = 2_048
+PROBE_ROWS = 8
 
 
 class Scored(NamedTuple):
@@ -30,9 +35,26 @@ class Scored(NamedTuple):
             follow from the scores.
     """
 
-    labels: Tensor
-    scores: Tensor
-    confidences: Tensor
+    labels: np.ndarray
+    scores: np.ndarray
+    confidences: np.ndarray
+
+
+def cached_scores(checkpoint: Path, model: SSLModule, data: SSLDataModule, rows: Tensor) -> Scored:
+    """:func:`score_rows`, once for both calls: the one that asks for an audit, and the next."""
+    # A checkpoint holds neither the code of a user's own module nor later changes in memory.
+    probe = model.predictor.on_rows(data.prepared, rows[:PROBE_ROWS]).logits.float().cpu().numpy()
+    key = digest(VERSION, file_digest(checkpoint), model.spec.fingerprint, rows.numpy(), probe)
+
+    def write(path: Path) -> None:
+        scored = score_rows(model, data, rows)
+        with path.open("wb") as file:
+            np.savez(file, **scored._asdict())
+
+    def read(path: Path) -> Scored:
+        return Scored(*(read_array(path, name) for name in Scored._fields))
+
+    return SharedFile(f"{key.hex()}.bin", write).read(read)
 
 
 @torch.no_grad()
@@ -43,18 +65,23 @@ def score_rows(model: SSLModule, data: SSLDataModule, rows: Tensor) -> Scored:
     scores = torch.empty(len(rows))
     own_scores = torch.empty(len(rows))
     shuffled = torch.from_numpy(data.rng(Stream.SCORING_BLOCKS).permutation(len(rows)))
-    num_blocks = math.ceil(len(rows) / MAX_GRAPH_ROWS)  # so that time grows linearly
-    for block in shuffled.tensor_split(num_blocks):
+    num_anchors = anchor_count(model.task.num_outputs)
+    other_blocks = shuffled[num_anchors:].split(BLOCK_ROWS) if len(rows) > num_anchors else ()
+    anchors = None
+    for block in (shuffled[:num_anchors], *other_blocks):
         outputs = model.predictor.on_rows(data.prepared, rows[block])
+        to_smooth = Outputs(outputs.features, logits_of(outputs))
+        if anchors is None:
+            anchors = Anchors(to_smooth)
+            smoothed = anchors.logits
+        else:
+            smoothed = anchors.smooth(to_smooth)
         predicted = outputs.logits.argmax(dim=1)
-        logits = logits_of(outputs)
-        if len(block) >= MIN_GRAPH_ROWS:
-            logits = diffuse(logits.contiguous(), NeighborGraph(F.normalize(outputs.features)))
         labels[block] = predicted.cpu()
-        scores[block] = log_odds(logits, predicted).cpu()
+        scores[block] = log_odds(smoothed, predicted).cpu()
         own_scores[block] = log_odds(outputs.logits, predicted).cpu()
     confidences = (own_scores if model.is_calibrated else scores).double().sigmoid()
-    return Scored(labels, scores, confidences)
+    return Scored(labels.numpy(), scores.numpy(), confidences.numpy())
 
 
 def _best_logits(model: SSLModule, data: SSLDataModule) -> Callable[[Outputs], Tensor]:

@@ -1,6 +1,7 @@
 import csv
 import json
 import shlex
+from contextlib import nullcontext
 from pathlib import Path
 
 import kit
@@ -9,7 +10,10 @@ import pytest
 import torch
 from kit import command, read_csv, summary
 
-from ssl_lightning import UsageError, label
+from ssl_lightning import Run, UsageError, label
+from ssl_lightning.labeling import scoring
+
+pytestmark = pytest.mark.usefixtures("seeded_audits")
 
 
 def fill(run, to="filled.csv", change=lambda rows: rows, **dialect):
@@ -65,6 +69,21 @@ def test_an_audit_that_a_spreadsheet_sorted_and_mangled_gives_the_same_result(ru
     assert label(run, 0.1, audit=fill(run, "excel.csv", mangle, delimiter=";")).equals(clean)
 
 
+def test_the_pool_is_scored_once_unless_the_model_changes(run, monkeypatch):
+    calls = []
+    score_rows = scoring.score_rows
+    monkeypatch.setattr(scoring, "score_rows", lambda *args: calls.append(1) or score_rows(*args))
+    opened = Run.open(run)
+    table = opened.label(0.1, audit=fill(run)).table
+    assert not calls
+    for cached in Path("cache/rows").glob("*.bin"):
+        cached.write_text("damaged")
+    assert opened.label(0.1, audit="filled.csv").table.equals(table) and len(calls) == 1
+    opened.model.predictor.network.head.register_forward_hook(lambda *args: args[-1].roll(1, 1))
+    before = [row["label"] for row in read_csv("labels.csv")]
+    assert opened.label().table["label"].tolist() == [str((int(name) + 1) % 3) for name in before]
+
+
 def test_unknown_classes_count_as_errors(run, caplog):
     table = label(
         run,
@@ -116,6 +135,24 @@ def test_no_edited_file_is_overwritten(run):
             command(line)
     for name in ("run/audit.csv", "run/next.csv", "run/report.html", "labels.csv"):
         assert Path(name).read_text() == "id,label\nmy,work\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_replaced"),
+    [
+        (",0.9", ",0.1", True),
+        (",0,", ",1,", False),
+        ("false", "true", False),
+        ("e\n", "e,?\n", False),
+    ],
+)
+def test_a_table_without_its_receipt_is_replaced_only_if_no_work_is_in_it(
+    run, old, new, is_replaced
+):
+    Path("copy.csv").write_text(Path("labels.csv").read_text().replace(old, new, 1))
+    with nullcontext() if is_replaced else pytest.raises(UsageError, match="left as it is"):
+        command("label run --output=copy.csv")
+    assert (Path("copy.csv").read_text() == Path("labels.csv").read_text()) == is_replaced
 
 
 def test_new_labels_are_laid_over_the_source_without_encoding_again(encoders, capsys):

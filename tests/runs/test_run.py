@@ -59,6 +59,7 @@ def weights(run):
     return torch.load(f"{run}/last.ckpt")["state_dict"]
 
 
+@pytest.mark.usefixtures("seeded_audits")
 def test_a_temporary_run_does_everything_and_leaves_nothing(capsys):
     inputs, names, _ = rows()
     run = quick_fit()
@@ -88,6 +89,7 @@ def test_a_temporary_run_does_everything_and_leaves_nothing(capsys):
     assert not report.parent.exists()
 
 
+@pytest.mark.usefixtures("seeded_audits")
 def test_a_saved_or_pickled_run_of_rows_in_memory_works_with_every_command():
     inputs, names, _ = rows()
     run = quick_fit(evaluate=False)
@@ -268,6 +270,7 @@ def test_a_script_and_a_notebooks_strategy_train_on_two_devices():
 @pytest.mark.parametrize(
     "index", [np.arange(60)[::-1], [f"r{row}" for row in range(60)]], ids=["numbers", "names"]
 )
+@pytest.mark.usefixtures("seeded_audits")
 def test_labels_line_up_with_the_frame_that_was_fitted(index):
     inputs, names, labels = rows(60)
     frame = pd.DataFrame(inputs, index)

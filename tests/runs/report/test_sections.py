@@ -70,6 +70,7 @@ def test_a_model_that_has_learned_nothing_is_not_recommended():
     assert first_advice().startswith("Label more rows before")
 
 
+@pytest.mark.usefixtures("seeded_audits")
 def test_the_certificate_is_that_of_the_last_audit_of_this_model():
     run = fit_on(TRUE[:40])
     assert first_advice().startswith("Certify labels")
