@@ -18,7 +18,8 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from benchmarks import int8, plain
+from benchmarks import int8
+from benchmarks import plain_encoders as plain
 from benchmarks.common import fit, print_machine, print_table, seconds, seconds_once
 from benchmarks.data import listing
 from ssl_lightning import FixMatch
@@ -44,10 +45,16 @@ def sample(name: str, count: int) -> list:
     return [inputs[row] for row in rows]
 
 
+def plain_model(name: str, **padding: Any) -> tuple:
+    """The default encoder of a data set, and its preprocessing, from transformers alone."""
+    modality = listing(name).modality
+    return plain.load(DEFAULT_ENCODERS[modality], modality, **padding)
+
+
 def plain_rate(name: str) -> float:
     """Samples a second, for the plain loop."""
     items = sample(name, ENCODED_SAMPLES[name])
-    encode = partial(plain.encode, *plain.load(listing(name).modality))
+    encode = partial(plain.encode, *plain_model(name))
     encode(items[:2])
     return len(items) / seconds_once(lambda: encode(items))
 
@@ -113,7 +120,7 @@ def our_steps(name: str, rows: int, *plugins: Any) -> History:
 def tuning(name: str, rows: int) -> list:
     """The seconds of a fine-tuning step: a plain one on as many samples, and ours."""
     items = sample(name, 3 * rows)
-    model, prepare = plain.load(listing(name).modality, padding="max_length", max_length=256)
+    model, prepare = plain_model(name, padding="max_length", max_length=256)
     head = torch.nn.LazyLinear(2, device=DEVICE)
     head(plain.features_of(model, prepare(items[:1])))
     optimizer = torch.optim.AdamW([*model.train().parameters(), *head.parameters()], 1e-5)

@@ -1,113 +1,45 @@
-"""Every command, from the command line and from Python, beside a plain PyTorch script.
+"""Every command, from the command line and from Python, beside a plain script.
 
 python -m benchmarks.interfaces [CASE ...]
+
+The plain script needs ``pip install sentence-transformers``.
 """
 
 import contextlib
-import io
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from unittest import mock
 
-import numpy as np
 import pandas as pd
-import soundfile
-from lightning.pytorch import Callback
-from PIL import Image
 
 import ssl_lightning as ssl
-from benchmarks.common import fit, print_machine, print_table, seconds_once, trainer
-from benchmarks.data import DATA, listing
-from ssl_lightning.callbacks import PabLO, SemiReward
-from ssl_lightning.datamodules import SourceDataModule
-from ssl_lightning.datamodules.readers.media import decode_audio
-from ssl_lightning.datamodules.readers.sources import read_source
-from ssl_lightning.runs.report import write_report
-
-
-class Sizes(NamedTuple):
-    """The numbers of samples in one case."""
-
-    train: int  # of which LABELS have a label
-    test: int
-    predict: int
+from benchmarks.common import print_machine, print_table, seconds_once
+from benchmarks.interface_inputs import CASES, write_inputs
+from ssl_lightning.encoders.defaults import DEFAULT_ENCODERS
 
 
 class Task(NamedTuple):
     """One piece of work, in each of the ways to ask for it."""
 
-    command_line: str
-    python_call: Callable[[], object]
-    plain_command: str | None = None
-
-
-CASES = {
-    "text-small": Sizes(300, 0, 20),
-    "text-large": Sizes(6_000, 600, 1_000),
-    "image-small": Sizes(300, 0, 20),
-    "image-large": Sizes(3_000, 300, 500),
-    "audio-small": Sizes(150, 0, 20),
-    "audio-large": Sizes(2_400, 300, 300),
-}
-TOO_SLOW_FOR_PLAIN = {"audio-large"}  # at 30 s a clip it would take 20 minutes
-LABELS = 100
-TUNING_STEPS = 3
-FIT = "fit --data.source data"
-
-
-class StopAtStepOne(Callback):
-    """Makes a command last only as long as its start-up."""
-
-    def on_train_batch_end(self, *args: Any) -> None:
-        """End the process at once."""
-        os._exit(0)
-
-
-def write_inputs(case: str) -> None:
-    """Write ``data/train.csv``, ``data/test.csv`` and ``new.csv``, and the files that they list.
-
-    Texts are AG News's; images are CIFAR-10's, as JPEGs of 640 pixels; clips are ESC-10's, as
-    stereo FLAC, or else spoken digits.
-    """
-    modality = case.partition("-")[0]
-    sizes = CASES[case]
-    if modality == "audio":
-        data = listing("esc10" if case == "audio-small" else "digits")
-    else:
-        folder = DATA / ("ag_news" if modality == "text" else "cifar10")
-        data = read_source(next(folder.glob("test*.parquet")))
-    data = data.take(np.random.default_rng(0).permutation(len(data))[: sum(sizes)])
-    for row, item in enumerate(data.inputs):
-        if modality == "image":
-            data.inputs[row] = str(Path(f"{row}.jpg").resolve())
-            Image.open(io.BytesIO(item)).resize((640, 480)).save(data.inputs[row])
-        elif case == "audio-small":
-            data.inputs[row] = str(Path(f"{row}.flac").resolve())
-            wave = decode_audio(item, 44_100)
-            soundfile.write(data.inputs[row], np.stack([wave, wave], axis=1), 44_100)
-
-    table = pd.DataFrame({"input": data.inputs, "label": data.labels})
-    table.loc[LABELS : sizes.train - 1, "label"] = ""
-    Path("data").mkdir()
-    start = 0
-    for path, size in zip(("data/train.csv", "data/test.csv", "new.csv"), sizes, strict=True):
-        if size:
-            table[start : start + size].to_csv(path, index=False)
-        start += size
+    name: str
+    command_line: str | None
+    python_call: Callable[[], object] | None
+    plain_command: str
 
 
 def process(*arguments: str) -> tuple[float, str]:
     """The seconds and the output of a new Python process."""
-    environment = os.environ | {
-        "PYTHONPATH": str(Path(__file__).parents[1]),
-        "SSL_LIGHTNING_CACHE": "command-cache",
-    }
+    environment = os.environ | {"SSL_LIGHTNING_CACHE": "command-cache"}
+    paths = [str(Path(__file__).parents[1]), environment.get("PYTHONPATH")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     command = [sys.executable, *arguments]
     start = time.perf_counter()
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
@@ -116,70 +48,90 @@ def process(*arguments: str) -> tuple[float, str]:
     return time.perf_counter() - start, done.stdout
 
 
-def train(method: Any = ssl.NeighborMatch, *plugins: Any, steps: int = -1, **settings: Any) -> None:
-    """``fit`` from Python."""
-    callbacks = [plugin() for plugin in plugins]
-    fit(method(**settings), SourceDataModule("data"), *callbacks, max_steps=steps)
+def our_command(line: str) -> float:
+    return process("-m", "ssl_lightning", *line.split())[0]
 
 
-def test() -> None:
-    """``test`` from Python."""
-    model = ssl.SSLModule.load_from_checkpoint("run/best.ckpt")
-    trainer().test(model, SourceDataModule("data"))
+def fill_sheet(job: str, truth: pd.Series) -> None:
+    sheet = pd.read_csv(f"{job}/todo.csv")
+    sheet.assign(label=truth[sheet["id"]].to_numpy()).to_csv(f"{job}/todo.csv", index=False)
 
 
-WITH_PLUGIN = f"{FIT} --model FreeMatch --trainer.callbacks+="
-TASKS = {
-    "`fit`": Task(f"{FIT} --out run", train, "fit"),
-    "`fit`, cached features": Task(FIT, train, "fit"),
-    "Start-up to step 1": Task(
-        f"{FIT} --trainer.callbacks+=benchmarks.interfaces.StopAtStepOne", lambda: train(steps=1)
-    ),
-    "`fit` + PabLO": Task(f"{WITH_PLUGIN}PabLO", lambda: train(ssl.FreeMatch, PabLO)),
-    "`fit` + SemiReward": Task(
-        f"{WITH_PLUGIN}SemiReward", lambda: train(ssl.FreeMatch, SemiReward)
-    ),
-    f"`fit`, fine-tuned for {TUNING_STEPS} steps": Task(
-        f"{FIT} --model.freeze false --trainer.max_steps {TUNING_STEPS}",
-        lambda: train(ssl.FreeMatch, steps=TUNING_STEPS, freeze=False),
-    ),
-    "`test`": Task("test run", test, "test"),
-    "`predict`": Task(
-        "predict run --data.source new.csv", lambda: ssl.predict("run", "new.csv"), "predict"
-    ),
-    "`label`": Task("label run", lambda: ssl.label("run"), "label"),
-    "`report`": Task("report run", lambda: write_report(["run"], "python.html")),
-    "`export`": Task("export run", lambda: ssl.export("run", "python.pt2"), "export"),
-}
+def tasks(case: str, encoder: str, truth: pd.Series) -> Iterator[Task]:
+    """In their order: later ones use the runs and the caches of earlier ones."""
+    fit_line = f"fit --data.source data --model.encoder {encoder}"
+    fit = partial(ssl.fit, "data", encoder=encoder, verbose=False)
+    yield Task("`fit`", f"{fit_line} --out run", fit, "fit")
+    yield Task("`fit`, cached features", fit_line, fit, "fit")
+    table = pd.read_csv("data/train.csv")
+    estimator = ssl.SSLClassifier(encoder=encoder)
+    fit_estimator = partial(estimator.fit, table["input"], table["label"])
+    yield Task("`SSLClassifier.fit`, cached features", None, fit_estimator, "train")
+    predict = partial(ssl.predict, "run", "new.csv")
+    yield Task("`predict`", "predict run --data.source new.csv", predict, "predict")
+    if CASES[case].test:
+        yield Task("`test`", "test run", lambda: ssl.Run.open("run").test(), "test")
+    yield Task("`label`", "label run", partial(ssl.label, "run"), "label")
+    our_command(f"annotate job --data.source data/train.csv --model.encoder {encoder} --sheet")
+    fill_sheet("job", truth)
+    yield Task("`annotate`, a round", "annotate job --sheet", None, "annotate")
+    if case.endswith("small"):  # the data has no bearing on it
+        export = partial(ssl.export, "run", "python.onnx")
+        yield Task("`export`", "export run --output model.onnx", export, "export")
 
 
-def plain_timings(case: str, task: Task) -> tuple[float | str, float | str]:
-    """The seconds of the plain script, and of its work after the imports; or empty cells."""
-    if task.plain_command is None or case in TOO_SLOW_FOR_PLAIN:
-        return "", ""
-    modality = case.partition("-")[0]
-    whole, output = process("-m", "benchmarks.plain", modality, task.plain_command)
-    return whole, float(output.partition("seconds ")[2].split()[0])
+def compared(ours: float | None, plain: float) -> list[object]:
+    """Three cells: our seconds, the plain script's, and how many times faster ours is."""
+    if ours is None:
+        return ["", "", ""]
+    return [f"{ours:.2f}", f"{plain:.2f}", f"{plain / ours:.2f}"]
 
 
-def timings(case: str) -> Iterator[list]:
+def measure(task: Task, modality: str, encoders: list[str]) -> list[object]:
+    command = task.command_line and our_command(task.command_line)
+    script, output = process("-m", "benchmarks.plain", task.plain_command, modality, *encoders)
+    with mock.patch.dict(os.environ, SSL_LIGHTNING_CACHE="call-cache"):
+        call = task.python_call and seconds_once(task.python_call)
+    return [task.name, *compared(command, script), *compared(call, float(output.split()[-1]))]
+
+
+def with_choice(modality: str) -> list[object]:
+    """``fit`` with every default. The plain script is told which encoder won."""
+    shutil.rmtree("command-cache")
+    for features in Path().glob("*.npy"):
+        features.unlink()
+    command = our_command("fit --data.source data --out chosen")
+    encoders = ssl.Run.open("chosen").summary.encoder.partition("@")[0].split("+")
+    script, _ = process("-m", "benchmarks.plain", "fit", modality, *encoders)
+    return ["`fit`, choosing its encoder", *compared(command, script), *compared(None, 0)]
+
+
+def timings(case: str) -> Iterator[list[object]]:
     """One row of the table for each task."""
+    modality = case.partition("-")[0]
+    encoder = DEFAULT_ENCODERS[modality]
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        write_inputs(case)
-        for name, task in TASKS.items():
-            if name == "`test`" and not CASES[case].test:
-                continue
-            command, _ = process("-m", "ssl_lightning", *task.command_line.split())
-            plain_script, plain_call = plain_timings(case, task)
-            with mock.patch.dict(os.environ, SSL_LIGHTNING_CACHE="call-cache"):
-                python_call = seconds_once(task.python_call)
-            yield [case, name, command, plain_script, python_call, plain_call]
+        truth = write_inputs(case)
+        for task in tasks(case, encoder, truth):
+            yield [case, *measure(task, modality, [encoder])]
+        if case.endswith("small"):
+            yield [case, *with_choice(modality)]
+
+
+def import_everything() -> None:
+    """So that no Python call pays for an import."""
+    import onnxscript  # noqa: F401
+    import transformers
+
+    transformers.AutoImageProcessor, transformers.BertModel, ssl.SSLClassifier, ssl.fit  # noqa: B018
 
 
 if __name__ == "__main__":
     print_machine()
-    floors = [("-m", "ssl_lightning", "--help"), ("-c", "import torch"), ("-c", "import lightning")]
-    start_ups = ([f"`{words[-1]}`", process(*words)[0]] for words in floors)
-    print_table(["Start-up", "Seconds"], start_ups)
-    header = ["Input", "Task", "Command, s", "Plain script, s", "Python call, s", "Plain call, s"]
+    import_everything()
+    libraries = ("torch", "lightning", "sentence_transformers", "sklearn.linear_model")
+    imports = ([f"`{name}`", process("-c", f"import {name}")[0]] for name in libraries)
+    print_table(["Import", "Seconds"], imports)
+    header = ["Input", "Task", "Command, s", "Plain script, s", "Times faster"]
+    header += ["Python call, s", "Plain call, s", "Times faster"]
     print_table(header, (row for case in sys.argv[1:] or CASES for row in timings(case)))
