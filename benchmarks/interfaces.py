@@ -24,6 +24,7 @@ import ssl_lightning as ssl
 from benchmarks.common import print_machine, print_table, seconds_once
 from benchmarks.interface_inputs import CASES, write_inputs
 from ssl_lightning.encoders.defaults import DEFAULT_ENCODERS
+from ssl_lightning.runtime import logs
 
 
 class Task(NamedTuple):
@@ -69,9 +70,10 @@ def tasks(case: str, encoder: str, truth: pd.Series) -> Iterator[Task]:
     yield Task("`SSLClassifier.fit`, cached features", None, fit_estimator, "train")
     predict = partial(ssl.predict, "run", "new.csv")
     yield Task("`predict`", "predict run --data.source new.csv", predict, "predict")
+    run = ssl.fit("data", encoder=encoder, out="python-run", verbose=False)
     if CASES[case].test:
-        yield Task("`test`", "test run", lambda: ssl.Run.open("run").test(), "test")
-    yield Task("`label`", "label run", partial(ssl.label, "run"), "label")
+        yield Task("`test`", "test run", run.test, "test")
+    yield Task("`label`", "label run", run.label, "label")
     our_command(f"annotate job --data.source data/train.csv --model.encoder {encoder} --sheet")
     fill_sheet("job", truth)
     yield Task("`annotate`, a round", "annotate job --sheet", None, "annotate")
@@ -90,8 +92,7 @@ def compared(ours: float | None, plain: float) -> list[object]:
 def measure(task: Task, modality: str, encoders: list[str]) -> list[object]:
     command = task.command_line and our_command(task.command_line)
     script, output = process("-m", "benchmarks.plain", task.plain_command, modality, *encoders)
-    with mock.patch.dict(os.environ, SSL_LIGHTNING_CACHE="call-cache"):
-        call = task.python_call and seconds_once(task.python_call)
+    call = task.python_call and seconds_once(task.python_call)
     return [task.name, *compared(command, script), *compared(call, float(output.split()[-1]))]
 
 
@@ -110,7 +111,12 @@ def timings(case: str) -> Iterator[list[object]]:
     """One row of the table for each task."""
     modality = case.partition("-")[0]
     encoder = DEFAULT_ENCODERS[modality]
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        mock.patch.dict(os.environ, SSL_LIGHTNING_CACHE="call-cache"),
+        logs.only_warnings(),
+    ):
         truth = write_inputs(case)
         for task in tasks(case, encoder, truth):
             yield [case, *measure(task, modality, [encoder])]

@@ -126,7 +126,7 @@ class DataSource(Protocol):
         """The preprocessing for this encoder on these rows."""
 
     def choose_encoder(
-        self, default: Encoder, budget: float | None, device: torch.device
+        self, default: Encoder, budget: float | None, device: torch.device, may_quantise: bool
     ) -> Choice:
         """``default`` or a stronger encoder, with the class names in its features."""
 

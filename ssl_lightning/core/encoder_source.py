@@ -58,14 +58,20 @@ class EncoderSource:
         return self._pipeline(backbone, self._freeze)
 
     def choose(
-        self, pipeline: Pipeline, source: DataSource, budget: float | None, device: torch.device
+        self,
+        pipeline: Pipeline,
+        source: DataSource,
+        budget: float | None,
+        device: torch.device,
+        may_quantise: bool,
     ) -> None:
         """Give a new, frozen ``pipeline`` the class names, and a stronger encoder if that pays."""
         if self._shared is not None or not pipeline.is_frozen:
             return
         minutes = DEFAULT_BUDGET if budget is None else budget
         is_free = self._encoder is None and self._image_size is None
-        choice = source.choose_encoder(pipeline.backbone, minutes if is_free else None, device)
+        allowed = minutes if is_free else None
+        choice = source.choose_encoder(pipeline.backbone, allowed, device, may_quantise)
         pipeline.backbone, pipeline.blocks, pipeline.trial = choice
 
     def restore(self, saved: dict[str, Any], present: Pipeline | None) -> Pipeline:

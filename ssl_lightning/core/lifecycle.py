@@ -104,7 +104,8 @@ def load_pipeline(
     module.pipeline = module.encoder_source.load(source, seed, module.learns_by_steps)
     choose_dtype(module, device, precision)
     if module.chooses_encoder:
-        module.encoder_source.choose(module.pipeline, source, budget, device)
+        may_quantise = module.options["mixed_precision"]
+        module.encoder_source.choose(module.pipeline, source, budget, device, may_quantise)
 
 
 def check_data(trained_on: DataSpec, given: DataSpec, to_train: bool) -> None:

@@ -293,12 +293,12 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
     # The rows for one model.
 
     def choose_encoder(
-        self, default: Encoder, budget: float | None, device: torch.device
+        self, default: Encoder, budget: float | None, device: torch.device, may_quantise: bool
     ) -> Choice:
         """See :meth:`EncoderChooser.choose`. It comes before :meth:`prepare`."""
         self._list_rows(self.reading)
         self._frozen = True
-        return EncoderChooser(self, device).choose(default, budget)
+        return EncoderChooser(self, device, may_quantise).choose(default, budget)
 
     def prepare(self, request: DataRequest) -> TrainingData:
         """Store the rows as the encoder takes them, or as its features, and settle the splits."""

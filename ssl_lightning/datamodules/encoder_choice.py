@@ -16,6 +16,7 @@ from ssl_lightning.datamodules.name_features import blocks_of
 from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.datamodules.splits import balanced_order
 from ssl_lightning.datamodules.storage.decoding import RawRows
+from ssl_lightning.datamodules.storage.runtimes import choose_runtime
 from ssl_lightning.encoders import Encoder, load_encoder
 from ssl_lightning.encoders.candidates import CANDIDATES, Candidate
 from ssl_lightning.encoders.class_names import can_describe
@@ -39,11 +40,15 @@ class EncoderChooser:
     Args:
         data: Its rows are listed. No label of val, test or the pool is read.
         device: Where encoders run.
+        may_quantise: Whether the run may encode in 8 bits.
     """
 
-    def __init__(self, data: "SSLDataModule", device: torch.device) -> None:
+    def __init__(
+        self, data: "SSLDataModule", device: torch.device, may_quantise: bool = False
+    ) -> None:
         self.data = data
         self.device = device
+        self.may_quantise = may_quantise
 
     def choose(self, default: Encoder, budget: float | None) -> Choice:
         """``default`` or its candidate, if that pays and fits in ``budget`` minutes.
@@ -174,6 +179,8 @@ class EncoderChooser:
         return np.sort(balanced_order(rows, data.strata, rng)[:limit])
 
     def _encode(self, encoder: Encoder, rows: np.ndarray) -> Tensor:
+        """As the run would, so that it finds the winner's features of these rows in the cache."""
+        choose_runtime(self.data.listing, encoder, self.may_quantise)
         inputs = self.data.listing.inputs
         chosen = inputs[rows] if isinstance(inputs, np.ndarray) else [inputs[row] for row in rows]
         return RawRows(chosen, self.data.modality, encoder.preprocessing).encode(encoder).values

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ssl_lightning.core.predictor import Predictor
+from ssl_lightning.datamodules.storage import int8_forms
 from ssl_lightning.datamodules.storage.decoder import Decoder
-from ssl_lightning.encoders import int8
 
 NUM_ERRORS = 8
 DEVIATIONS = 3  # real inputs err up to twice as much as the made-up ones
@@ -20,7 +20,7 @@ def settle_close_calls(predictor: Predictor, decoder: Decoder, features: Tensor)
     """``(N, D)`` ``features`` of the ``decoder``'s inputs, with the close calls' in float32."""
     if predictor.spec.classes is None or not decoder.uses_int8(predictor.encoder):
         return features
-    in_8_bits = int8.converted_if_possible(predictor.encoder)
+    in_8_bits = int8_forms.converted_if_possible(predictor.encoder)
     if in_8_bits is None:
         return features
     errors = in_8_bits.errors[-NUM_ERRORS:]

@@ -64,7 +64,8 @@ class Run(Serving):
         run._method = type(model)
         run._data = data
         run._side_runs = side_runs
-        model.load_state_dict(read_checkpoint(folder.checkpoint())["state_dict"])
+        if model.learns_by_steps:  # or it has only ever had one set of weights
+            model.load_state_dict(read_checkpoint(folder.checkpoint())["state_dict"])
         model.pipeline.place_on(device)
         run.model = model.to(device).eval()
         return run

@@ -19,8 +19,9 @@ from ssl_lightning.datamodules import (
     encoder_costs,
 )
 from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.storage import runtimes
 from ssl_lightning.datamodules.storage.decoding import RawRows
-from ssl_lightning.encoders import load_encoder
+from ssl_lightning.encoders import int8, load_encoder
 from ssl_lightning.encoders.candidates import CANDIDATES, Candidate
 from ssl_lightning.encoders.defaults import default_encoder
 
@@ -48,7 +49,7 @@ def choose(data, budget=10.0):
     data.setup()
     default = load_encoder(data.default_encoder(), data.modality, None)
     default.prepare_for(data.adapt(default))
-    return data.choose_encoder(default, budget, torch.device("cpu"))
+    return data.choose_encoder(default, budget, torch.device("cpu"), may_quantise=False)
 
 
 def name_of(choice):
@@ -79,6 +80,17 @@ def test_the_default_stays_where_the_candidate_is_no_better(monkeypatch, encoder
     choice = choose(TensorDataModule(TEXTS, TARGETS))
     assert name_of(choice) == encoders["bert"]
     assert seen == [TEXTS[:LABELED]] * 2  # neither has seen the pool
+
+
+@pytest.mark.skipif(not int8.is_supported(), reason="needs oneDNN on x86")
+def test_the_trials_features_are_those_of_the_run(stronger, monkeypatch):
+    monkeypatch.setattr(runtimes, "MIN_ROWS", 0)
+    monkeypatch.setattr(runtimes, "MIN_WEIGHTS", 0)
+    run = ssl_lightning.fit(TEXTS, TARGETS, model=HeadEnsemble, evaluate=False)
+    assert run.model.backbone.preprocessing.runtime == "int8"
+    in_run = run.embed(TEXTS[:LABELED])
+    in_trial = run.model.pipeline.trial.features[:, -in_run.shape[1] :]
+    np.testing.assert_allclose(in_trial, in_run, atol=1e-6)
 
 
 def test_values_choose_too_whatever_their_units(stronger):

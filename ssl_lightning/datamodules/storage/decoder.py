@@ -17,6 +17,7 @@ from ssl_lightning.core.preprocessing import Preprocessing
 from ssl_lightning.datamodules.python_data.items import wave_file
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.readers.media import audio_seconds, decode_audio, decode_image
+from ssl_lightning.datamodules.storage import int8_forms
 from ssl_lightning.datamodules.storage.chunks import Chunk, plan_chunks, prefetch
 from ssl_lightning.datamodules.storage.stores import TensorStore, stack
 from ssl_lightning.encoders import Encoder, int8
@@ -30,7 +31,7 @@ KEPT_TOKENIZERS = 8
 
 
 class Decoder:
-    """Inputs as they were listed. Nothing here touches the cache or starts a thread.
+    """Inputs as they were listed. None of them is cached, or read in a thread.
 
     Args:
         inputs: Paths, encoded files, texts or arrays.
@@ -129,7 +130,7 @@ class Decoder:
         return encoder(inputs.to(device_of(encoder))).cpu()
 
     def _convert(self, encoder: Encoder) -> int8.Int8Encoder | None:
-        return int8.converted_if_possible(encoder)
+        return int8_forms.converted_if_possible(encoder)
 
     def notes(self, ids: Sequence[str]) -> list[str]:
         """Name, by their ``ids``, the files that decoded to one colour or to silence."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from types import CodeType
 
 import numpy as np
@@ -12,7 +13,7 @@ from ssl_lightning.datamodules.storage.keys import digest
 from ssl_lightning.encoders import Encoder
 
 
-def encoder_identity(encoder: Encoder, trial_features: Callable[[], Tensor]) -> bytes:
+def encoder_identity(encoder: Encoder, trial_features: Callable[[], Tensor] | None = None) -> bytes:
     """A digest that changes whenever the encoder's features could.
 
     A named encoder is its weights and its description. A user's own is also its code, and what that
@@ -20,7 +21,7 @@ def encoder_identity(encoder: Encoder, trial_features: Callable[[], Tensor]) -> 
 
     Args:
         encoder: The frozen encoder.
-        trial_features: Computes its features of a few inputs. Called only for a user's own.
+        trial_features: Computes its features of a few inputs. Needed only for a user's own.
     """
     tensors = [*encoder.parameters(), *encoder.buffers()]
     described = {key: value for key, value in encoder.description.items() if key != "name"}
@@ -30,9 +31,11 @@ def encoder_identity(encoder: Encoder, trial_features: Callable[[], Tensor]) -> 
         json.dumps(described, sort_keys=True),
     ]
     if "name" not in encoder.description:
+        assert trial_features is not None
         parts += [part for module in encoder.modules() for part in _behaviour(module)]
         tensors.append(trial_features())  # shows what no code does: globals, closures, hooks
-    return digest(*parts, *(digest(_raw_bytes(tensor)) for tensor in tensors))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return digest(*parts, *pool.map(digest, map(_raw_bytes, tensors)))
 
 
 def _raw_bytes(tensor: Tensor) -> np.ndarray:

@@ -8,6 +8,7 @@ from torch import Tensor
 from ssl_lightning.core.data import DataRequest
 from ssl_lightning.core.preprocessing import Preprocessing
 from ssl_lightning.datamodules.readers.listing import Listing
+from ssl_lightning.datamodules.storage import int8_forms
 from ssl_lightning.datamodules.storage.decoder import can_run_int8
 from ssl_lightning.datamodules.storage.decoding import RawRows
 from ssl_lightning.encoders import Encoder, int8
@@ -22,16 +23,16 @@ MAX_ERROR = 0.2  # relative to how much the features differ from row to row
 
 class _Trial(RawRows):
     def _convert(self, encoder: Encoder) -> int8.Int8Encoder:
-        return int8.converted(encoder)  # a failure is the trial's result
+        return int8_forms.converted(encoder)  # a failure is the trial's result
 
 
 def settle_runtime(listing: Listing, request: DataRequest) -> None:
     """Give a new run's encoder its runtime; a trained run keeps its own. The notes say which."""
     encoder = request.encoder
     if request.run is None:
-        int8.forget(encoder)
-        may_quantise = request.frozen and request.may_quantise
-        encoder.preprocessing = _choose(listing, encoder, may_quantise)
+        int8_forms.forget(encoder)
+        if note := choose_runtime(listing, encoder, request.frozen and request.may_quantise):
+            listing.notes.append(note)
     elif encoder.preprocessing.runtime == "int8" and not can_run_int8(encoder):
         listing.notes.append(
             "This run encoded in 8 bits, which takes an x86 CPU. Here it encodes in floating "
@@ -39,27 +40,26 @@ def settle_runtime(listing: Listing, request: DataRequest) -> None:
         )
 
 
-def _choose(listing: Listing, encoder: Encoder, may_quantise: bool) -> Preprocessing:
-    in_float = replace(encoder.preprocessing, runtime="float")
-    in_int8 = replace(encoder.preprocessing, runtime="int8")
+def choose_runtime(listing: Listing, encoder: Encoder, may_quantise: bool) -> str | None:
+    """Set the runtime of ``encoder`` for a new run. Returns what its user should hear of it."""
+    in_float = encoder.preprocessing = replace(encoder.preprocessing, runtime="float")
+    in_int8 = replace(in_float, runtime="int8")
     if not may_quantise or not _is_worth_converting(listing, encoder):
-        return in_float
+        return None
     try:
         error = _error_on_sample(listing, encoder, in_float, in_int8)
     except int8.ConversionError as cause:
-        listing.notes.append(f"The encoder runs in floating point, not in 8 bits: {cause}.")
-        return in_float
+        return f"The encoder runs in floating point, not in 8 bits: {cause}."
     if not error <= MAX_ERROR:
-        listing.notes.append(
+        return (
             "The encoder runs in floating point: in 8 bits, its features of these inputs would "
             f"differ by more than {MAX_ERROR:.0%}."
         )
-        return in_float
-    listing.notes.append(
+    encoder.preprocessing = in_int8
+    return (
         f"The encoder runs in 8 bits, which is faster; {option('model.mixed_precision', False)} "
         "keeps it in float32."
     )
-    return in_int8
 
 
 def _is_worth_converting(listing: Listing, encoder: Encoder) -> bool:

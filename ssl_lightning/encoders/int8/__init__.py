@@ -1,11 +1,9 @@
 """A frozen transformer encoder in 8-bit integers, on a CPU."""
 
-import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -13,18 +11,10 @@ from torch import Tensor
 from ssl_lightning.core.batch import NO_TOKEN
 from ssl_lightning.encoders.base import Encoder
 from ssl_lightning.encoders.int8.calibration import made_up_inputs
-from ssl_lightning.encoders.int8.conversion import ConversionError, convert
+from ssl_lightning.encoders.int8.conversion import Calibration, ConversionError, calibrate, convert
 from ssl_lightning.encoders.int8.kernels import is_supported, weight_limit
 
-__all__ = [
-    "ConversionError",
-    "Int8Encoder",
-    "converted",
-    "converted_if_possible",
-    "forget",
-    "int8_version",
-    "is_supported",
-]
+__all__ = ["ConversionError", "Int8Encoder", "int8_version", "is_supported"]
 
 VERSION = 1  # raise it when the features change
 PASS_TOKENS = 1536
@@ -33,14 +23,16 @@ PASS_CLIPS = 16
 MAX_WORKERS = 4
 SHORT_CLIP_SAMPLES = 48_000
 
-log = logging.getLogger(__name__)
-
 
 class Int8Encoder:
     """Maps decoded inputs to nearly the features that ``encoder`` gives.
 
     No text is padded, and no scale depends on the batch, so a row has the same features whichever
     rows share its batch.
+
+    Args:
+        encoder: It is left as it is.
+        state: The :meth:`state` of an earlier form of the same encoder, which spares calibrating.
 
     Attributes:
         errors: ``(K, D)``, its features of a few made-up inputs less the encoder's own.
@@ -49,24 +41,38 @@ class Int8Encoder:
         ConversionError: If the architecture is not supported.
     """
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, state: Mapping[str, Tensor] | None = None) -> None:
         try:
-            self._convert(encoder)
+            if state is None:
+                self._calibrate(encoder)
+            else:
+                self._convert(encoder, Calibration(state["spans"], state["styles"]))
+                self.errors = state["errors"]
         except ConversionError:
             raise
         except Exception as error:  # hundreds of architectures, and each fails in its own way
             raise ConversionError("its blocks are of an unusual kind") from error
 
     @torch.no_grad()
-    def _convert(self, encoder: Encoder) -> None:
-        dtype = torch.bfloat16 if encoder.compute_dtype == torch.bfloat16 else torch.float32
+    def _calibrate(self, encoder: Encoder) -> None:
         batches = made_up_inputs(encoder)
-        self._twin, expected = convert(encoder, batches, dtype)
+        calibration, expected = calibrate(encoder, batches)
+        self._convert(encoder, calibration)
+        self.errors = torch.cat([self(inputs) for inputs in batches]) - expected
+
+    @torch.no_grad()
+    def _convert(self, encoder: Encoder, calibration: Calibration) -> None:
+        dtype = torch.bfloat16 if encoder.compute_dtype == torch.bfloat16 else torch.float32
+        self._calibration = calibration
+        self._twin = convert(encoder, calibration, dtype)
         # Outside the blocks, only the convolutions over sound are worth 16 bits.
         self._twin.compute_dtype = dtype if encoder.kind == "audio" else torch.float32
         if encoder.kind == "audio" and dtype == torch.float32:
             vars(self._twin)["encode"] = partial(_never_alone, self._twin.encode)
-        self.errors = torch.cat([self(inputs) for inputs in batches]) - expected
+
+    def state(self) -> dict[str, Tensor]:
+        """All that it has measured of the encoder. No row of a user's has a part in it."""
+        return self._calibration._asdict() | {"errors": self.errors}
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """float32 ``(B, D)`` features."""
@@ -95,34 +101,6 @@ class Int8Encoder:
             if self._twin.kind == "text":
                 return self._twin.encode(inputs[:, inputs[0] != NO_TOKEN])
             return self._twin(inputs)
-
-
-_forms: WeakKeyDictionary[Encoder, dict[torch.dtype, Int8Encoder | None]] = WeakKeyDictionary()
-
-
-def converted(encoder: Encoder) -> Int8Encoder:
-    """Convert a frozen ``encoder``, or raise. The result lives as long as the encoder does."""
-    forms = _forms.setdefault(encoder, {})
-    form = forms.get(encoder.compute_dtype) or Int8Encoder(encoder)
-    forms[encoder.compute_dtype] = form
-    return form
-
-
-def converted_if_possible(encoder: Encoder) -> Int8Encoder | None:
-    """For a run that began in 8 bits: a new release of its model's library must not end it."""
-    forms = _forms.setdefault(encoder, {})
-    if encoder.compute_dtype not in forms:
-        try:
-            converted(encoder)
-        except ConversionError as cause:
-            log.warning("The encoder now runs in floating point, not in 8 bits: %s.", cause)
-            forms[encoder.compute_dtype] = None
-    return forms[encoder.compute_dtype]
-
-
-def forget(encoder: Encoder) -> None:
-    """Drop the 8-bit form of an encoder whose weights or inputs may have changed."""
-    _forms.pop(encoder, None)
 
 
 def int8_version() -> str:

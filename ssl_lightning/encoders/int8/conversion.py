@@ -14,7 +14,14 @@ from ssl_lightning.encoders.int8.calibration import recording
 from ssl_lightning.encoders.int8.kernels import Span
 
 STYLE_TOLERANCE = 1e-3
+STYLES = [
+    Style(norms_first, gelu, returns_tuple)
+    for norms_first in (True, False)
+    for gelu in ("none", "tanh")
+    for returns_tuple in (True, False)
+]
 
+Stack = dict[nn.Module, Anatomy]
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
@@ -22,55 +29,69 @@ class ConversionError(Exception):
     """The encoder is not made of blocks that have an 8-bit form."""
 
 
-class _Calibration(NamedTuple):
-    spans: dict[nn.Module, Span]  # of the layers that will be quantised
-    calls: dict[nn.Module, Call]  # one of each stack's first block
-    features: Tensor
+class Calibration(NamedTuple):
+    """What converting an encoder takes besides its weights. Finding it takes a pass in floats.
 
-
-def convert(encoder: Encoder, batches: list[Tensor], dtype: torch.dtype) -> tuple[Encoder, Tensor]:
-    """A copy of ``encoder`` with 8-bit blocks, and the original's features of the ``batches``.
-
-    Args:
-        encoder: It is left as it is, and shares its weights with the copy.
-        batches: Inputs to calibrate on.
-        dtype: Of the products that are not quantised.
+    Attributes:
+        spans: ``(3, K)``, the :class:`Span` of each quantised layer's inputs, end to end.
+        styles: ``(S,)``, each stack's index in ``STYLES``.
     """
-    tensors = itertools.chain(encoder.parameters(), encoder.buffers())
-    twin = copy.deepcopy(encoder, {id(tensor): tensor for tensor in tensors}).eval()
-    stacks = find_stacks(twin)
-    if not stacks:
-        raise ConversionError("it has no transformer blocks of a usual kind")
-    calibration = _calibrate(twin, stacks, batches)
-    for stack in stacks:
-        first = next(iter(stack))
-        style = _style_of(first, stack[first], calibration.calls[first])
-        for block, anatomy in stack.items():
-            # In 8 bits, the first block of DINOv2 alone errs as much as the other eleven.
-            is_delicate = block is first and encoder.kind == "image"
-            block.forward = Block(anatomy, style, dtype, None if is_delicate else calibration.spans)
-    return twin, calibration.features
+
+    spans: Tensor
+    styles: Tensor
 
 
-def _calibrate(
-    encoder: Encoder, stacks: list[dict[nn.Module, Anatomy]], batches: list[Tensor]
-) -> _Calibration:
-    anatomies = [anatomy for stack in stacks for anatomy in stack.values()]
-    layers = [layer for a in anatomies for layer in (a.projections[0], a.expand, a.contract)]
+def calibrate(encoder: Encoder, batches: list[Tensor]) -> tuple[Calibration, Tensor]:
+    """The calibration of ``encoder`` on the ``batches``, and its own features of them."""
+    twin, stacks = _twin_of(encoder)
     calls: dict[nn.Module, Call] = {}
 
     def keep_call(block: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         calls.setdefault(block, (args, kwargs))
 
-    firsts = [next(iter(stack)) for stack in stacks]
-    hooks = [block.register_forward_pre_hook(keep_call, with_kwargs=True) for block in firsts]
+    firsts = [next(iter(stack.items())) for stack in stacks]
+    for block, _ in firsts:
+        block.register_forward_pre_hook(keep_call, with_kwargs=True)
+    layers = _quantised_layers(stacks)
     with recording(layers) as spans:
-        features = torch.cat([encoder(inputs) for inputs in batches])
-    for hook in hooks:
-        hook.remove()
+        features = torch.cat([twin(inputs) for inputs in batches])
     if len(spans) < len(layers):
         raise ConversionError("its blocks do not call their own layers")
-    return _Calibration(spans, calls, features)
+    styles = [_style_of(block, anatomy, calls[block]) for block, anatomy in firsts]
+    joined_spans = torch.cat([torch.stack(spans[layer]) for layer in layers], dim=1)
+    return Calibration(joined_spans, torch.tensor([*map(STYLES.index, styles)])), features
+
+
+def convert(encoder: Encoder, calibration: Calibration, dtype: torch.dtype) -> Encoder:
+    """A copy of ``encoder`` with 8-bit blocks. Products that are not quantised are in ``dtype``."""
+    twin, stacks = _twin_of(encoder)
+    layers = _quantised_layers(stacks)
+    parts = calibration.spans.split([layer.in_features for layer in layers], dim=1)
+    spans: dict[nn.Module, Span] = {
+        layer: Span(*part) for layer, part in zip(layers, parts, strict=True)
+    }
+    for stack, style in zip(stacks, calibration.styles.tolist(), strict=True):
+        for number, (block, anatomy) in enumerate(stack.items()):
+            # In 8 bits, the first block of DINOv2 alone errs as much as the other eleven.
+            is_delicate = number == 0 and encoder.kind == "image"
+            block.forward = Block(anatomy, STYLES[style], dtype, None if is_delicate else spans)
+    return twin
+
+
+def _twin_of(encoder: Encoder) -> tuple[Encoder, list[Stack]]:
+    """A copy that shares the weights of ``encoder``, and its stacks of blocks."""
+    tensors = itertools.chain(encoder.parameters(), encoder.buffers())
+    twin = copy.deepcopy(encoder, {id(tensor): tensor for tensor in tensors}).eval()
+    stacks = find_stacks(twin)
+    if not stacks:
+        raise ConversionError("it has no transformer blocks of a usual kind")
+    return twin, stacks
+
+
+def _quantised_layers(stacks: list[Stack]) -> list[nn.Linear]:
+    """A block's projections share their inputs, so the first stands for all."""
+    anatomies = [anatomy for stack in stacks for anatomy in stack.values()]
+    return [layer for a in anatomies for layer in (a.projections[0], a.expand, a.contract)]
 
 
 def _style_of(block: nn.Module, anatomy: Anatomy, call: Call) -> Style:
@@ -84,8 +105,7 @@ def _style_of(block: nn.Module, anatomy: Anatomy, call: Call) -> Style:
     returns_tuple = isinstance(returned, tuple)
     expected = returned[0] if returns_tuple else returned
     errors = {}
-    for norms_first, gelu in itertools.product((True, False), ("none", "tanh")):
-        style = Style(norms_first, gelu, returns_tuple)
+    for style in (style for style in STYLES if style.returns_tuple == returns_tuple):
         ours = Block(anatomy, style, torch.float32).outputs(*args, **kwargs)
         errors[style] = ((ours - expected).norm() / (expected - args[0]).norm()).item()
     best = min(errors, key=errors.__getitem__)

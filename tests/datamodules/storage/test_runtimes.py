@@ -10,6 +10,7 @@ from ssl_lightning.datamodules import TensorDataModule
 from ssl_lightning.datamodules.storage import runtimes
 from ssl_lightning.datamodules.storage.decoder import Decoder
 from ssl_lightning.encoders import int8
+from ssl_lightning.runtime.files import cache_folder
 
 pytestmark = pytest.mark.skipif(not int8.is_supported(), reason="needs oneDNN on x86")
 RNG = np.random.default_rng(0)
@@ -85,3 +86,15 @@ def test_close_calls_get_the_class_of_float32(encoders, monkeypatch):
     )
     assert (rounded != expected).any()
     assert (run.predict_proba(TEXTS).argmax(axis=1) == expected).all()
+
+
+def test_an_encoder_is_calibrated_once_on_a_machine(encoders, monkeypatch):
+    _, data = trained(encoders)
+    first = ssl.Run.open("model.ckpt").predict_proba(TEXTS[:50])
+    with monkeypatch.context() as patch:
+        patch.delattr(int8, "calibrate")
+        run = ssl.Run.open("model.ckpt")
+        np.testing.assert_allclose(run.embed(TEXTS[:3]), data.store.values[:3], atol=1e-6)
+    for state in cache_folder("rows").glob("*.npz"):
+        state.write_bytes(state.read_bytes()[:100])
+    np.testing.assert_array_equal(ssl.Run.open("model.ckpt").predict_proba(TEXTS[:50]), first)
