@@ -1,11 +1,11 @@
-"""What all DataModules share: listing rows, splitting them, and preparing them for a model."""
+"""What all DataModules share: splitting their rows, and preparing them for a model."""
 
 import copy
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Self, TypedDict
+from functools import cached_property
+from typing import Self, TypedDict
 
 import numpy as np
 import torch
@@ -14,35 +14,26 @@ from torch import Tensor
 
 from ssl_lightning import distributed
 from ssl_lightning.augment import AudioViews, FeatureViews, ImageViews, TensorViews, TextViews
-from ssl_lightning.core.batch import NO_LABEL, Views
+from ssl_lightning.core.batch import Views
 from ssl_lightning.core.choice import Choice
-from ssl_lightning.core.data import DataRequest, TrainingData, learned_rows
-from ssl_lightning.core.modality import Modality
+from ssl_lightning.core.data import DataRequest, TrainingData
 from ssl_lightning.core.preprocessing import Preprocessing
-from ssl_lightning.core.spec import DataSpec
 from ssl_lightning.datamodules import loaders, run_split
 from ssl_lightning.datamodules.encoder_choice import EncoderChooser
 from ssl_lightning.datamodules.few_labels import check_few_labels
+from ssl_lightning.datamodules.listed_rows import ListedRows
 from ssl_lightning.datamodules.overview import overview, split_table
-from ssl_lightning.datamodules.readers.labels import parse_values
-from ssl_lightning.datamodules.readers.listing import Listing
-from ssl_lightning.datamodules.readers.sheets import Origin
-from ssl_lightning.datamodules.splits import SPLITS, Splits, fold_numbers, link_rows
-from ssl_lightning.datamodules.storage.cache import row_digests
+from ssl_lightning.datamodules.splits import SPLITS, Splits
 from ssl_lightning.datamodules.storage.decoding import RawRows, report_faults
-from ssl_lightning.datamodules.storage.keys import digest
 from ssl_lightning.datamodules.storage.runtimes import settle_runtime
 from ssl_lightning.datamodules.storage.stores import FileStore, Store
 from ssl_lightning.datamodules.storage.survey import survey
 from ssl_lightning.datamodules.storage.trimming import trim_cache
+from ssl_lightning.datamodules.training_data import training_data
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.encoders.defaults import default_encoder
 from ssl_lightning.errors import UsageError, option, require
 from ssl_lightning.runtime.arguments import KeepsArguments
-from ssl_lightning.runtime.seeds import Stream, random_stream
-
-if TYPE_CHECKING:
-    from ssl_lightning.module import SSLModule
 
 log = logging.getLogger(__name__)
 
@@ -70,17 +61,12 @@ class DataOptions(TypedDict, total=False):
     skip_unreadable: bool
 
 
-class SSLDataModule(LightningDataModule, KeepsArguments):
-    """A subclass lists its rows in :meth:`read` and divides them in :meth:`split`.
+class SSLDataModule(LightningDataModule, ListedRows, KeepsArguments):
+    """A subclass lists its rows in ``read`` and divides them in :meth:`split`.
 
-    :class:`DataOptions` explains the arguments.
+    :class:`DataOptions` explains the arguments, and :class:`.ListedRows` what it knows of its rows.
 
     Attributes:
-        listing: Every row, after :meth:`setup`.
-        classes: Their names; None in regression.
-        targets: ``(N,)`` class ids or values; ``NO_LABEL`` or NaN for a row without a label.
-        readable: ``(N,)`` false for the rows that could not be decoded.
-        origins: How rows came by labels that are not the source's own.
         prepared: What the last :meth:`prepare` returned.
     """
 
@@ -88,17 +74,9 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
     reuse_labels_by_default = False  # whether PabLO lets the model learn from cal and th
     balances_labels = True  # whether labeled batches repeat the rows of small classes
     leaves_rows_out = False  # whether the user has asked for a part of the rows
-    is_regression = False
     rows_fit_in_a_run = True  # whether a run folder may keep a copy of rows that a program holds
-    needs_labels = True  # if false, a table may have no column of labels
-    reading = 2  # the version of the rules for reading files and labels; a run keeps its own
     native_size: int | None = None  # small images are stored so, and enlarged on the device
-    named_classes: tuple[str, ...] = ()  # all classes, if the user has listed them
 
-    listing: Listing
-    classes: list[str] | None
-    targets: Tensor
-    readable: np.ndarray
     store: Store
     prepared: TrainingData
 
@@ -119,7 +97,7 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
         require(self.seed >= 0, "seed", seed, "at least 0")
         self.num_workers = num_workers
         self.skip_unreadable = skip_unreadable
-        self.origins: dict[int, Origin] = {}
+        self.origins = {}
         self._asked_views = views
         self._stored_for: tuple[Encoder, Preprocessing, bool] | None = None
         self._has_fixed_splits = False
@@ -130,12 +108,8 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
 
     # What a subclass overrides.
 
-    def read(self) -> Listing:
-        """Every row of the data, not yet decoded."""
-        raise NotImplementedError
-
     def split(self, held_out: bool) -> Splits:
-        """The rows of each split, among :meth:`rows_of`. ``held_out`` asks for cal and th."""
+        """The rows of each split, among ``rows_of``. ``held_out`` asks for cal and th."""
         raise NotImplementedError
 
     def split_settings(self) -> dict[str, object]:
@@ -145,13 +119,6 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
     def has_held_out_sizes(self) -> bool:
         """Whether the user gave cal and th a size, so that :meth:`setup` alone draws them."""
         return False
-
-    def class_names(self) -> list[str]:
-        """The classes, in the order of the logits."""
-        if self.named_classes:
-            return list(self.named_classes)
-        names = sorted({label for label in self.listing.labels if label is not None})
-        return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
 
     def default_encoder(self) -> str:
         """The encoder for a method that names none."""
@@ -166,10 +133,6 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
     def adapt(self, encoder: Encoder) -> Preprocessing:
         """The preprocessing for this encoder on these rows."""
         return survey(self.listing, encoder, self.native_size)
-
-    def join_near_copies(self, units: np.ndarray) -> np.ndarray:
-        """Join the units that hold near copies. A benchmark keeps its paper's splits."""
-        return units
 
     def rows_to_label(self) -> np.ndarray:
         """The rows that ``label`` labels, and ``trainer.predict`` predicts."""
@@ -200,60 +163,9 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
         """
         return _as_tensors(self.without_near_copies().split(self.has_held_out_sizes()))
 
-    @property
-    def modality(self) -> Modality:
-        """The kind of input."""
-        return self.listing.modality
-
-    @property
-    def strata(self) -> np.ndarray:
-        """What splits keep in proportion: each row's class."""
-        return np.zeros(len(self.targets), int) if self.is_regression else self.targets.numpy()
-
-    @cached_property
-    def digests(self) -> np.ndarray:
-        """``(N,)`` digests of the rows' contents."""
-        are_paths = self.modality != "text" and isinstance(self.listing.inputs[0], str)
-        return row_digests(self.listing.inputs, are_paths)
-
-    @cached_property
-    def units(self) -> np.ndarray:
-        """What no split may cut: a number that copies of a row, and the rows of a group, share."""
-        return self.join_near_copies(link_rows(self.digests, self.listing.groups))
-
-    def rows_of(self, part: str | None = None, labeled: bool | None = None) -> np.ndarray:
-        """The readable rows of one part of the listing, with or without a label."""
-        chosen = self.readable
-        if part is not None:
-            chosen = chosen & (self._parts == part)
-        if labeled is not None:
-            chosen = chosen & (self._has_label == labeled)
-        return np.flatnonzero(chosen)
-
-    def origin_of(self, rows: np.ndarray) -> np.ndarray:
-        """The :class:`Origin` of each row's label."""
-        return np.array([self.origins.get(row, Origin.SAMPLE) for row in rows.tolist()], int)
-
-    def rng(self, stream: Stream) -> np.random.Generator:
-        """A new generator, which depends on the data's seed and on ``stream`` alone."""
-        return random_stream(self.seed, stream)
-
     def hidden_targets(self, positions: Tensor) -> Tensor:
         """The true labels at these pool positions, where a benchmark has them: for diagnostics."""
         return self.targets[self.splits["unlabeled"][positions]]
-
-    def fingerprint(self, splits: Splits) -> str:
-        """A digest of everything that training reads."""
-        trained = [np.sort(splits.get(name, [])).astype(np.int64) for name in SPLITS[:2]]
-        rows = self.digests, self.targets.numpy(), repr(self.classes)
-        return digest(*rows, *trained, repr(self.listing.paraphrases)).hex()
-
-    def without_near_copies(self) -> Self:
-        """A copy whose units join only exact copies and groups, which takes no decoding."""
-        units = link_rows(self.digests, self.listing.groups)
-        other = copy.copy(self)
-        other.units = units
-        return other
 
     def with_splits(self, splits: Splits) -> Self:
         """A copy that shares the stored rows and keeps these splits, for a side run."""
@@ -267,21 +179,8 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
             return
         self.reading = reading
         self._stored_for = None
-        for derived in ("splits", "digests", "units"):
-            vars(self).pop(derived, None)
-        self.listing = self.read()
-        labels = self.listing.labels
-        if self.is_regression:
-            values = parse_values(labels, self.listing.ids)
-            self.classes = None
-            self.targets = torch.tensor([np.nan if value is None else value for value in values])
-        else:
-            self.classes = self.class_names()
-            ids: dict[str | None, int] = {name: index for index, name in enumerate(self.classes)}
-            self.targets = torch.tensor([ids.get(label, NO_LABEL) for label in labels])
-        self._parts = np.array(self.listing.parts)
-        self._has_label = np.array([label is not None for label in labels])
-        self.readable = np.ones(len(labels), bool)
+        vars(self).pop("splits", None)
+        self._read_rows()
         self._check_labels()
 
     def _check_labels(self) -> None:
@@ -317,15 +216,7 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
             settle_runtime(self.listing, request)
             self._store_rows(request.encoder)
             self.store = self.store.resident_on(request.device)
-        splits = run and run_split.splits_of_run(self, run, request.to_train)
-        if run and splits:
-            self._held_out = run.spec.held_out
-            if run.spec.held_out and not run.reuses_held_out:  # and nor do its side runs
-                self.reuse_labels_by_default = False
-        else:
-            splits = self.split(request.held_out)
-        reused = run.reuses_held_out if run else request.reuses_held_out
-        self._use_splits(run_split.without_learned_val_rows(splits) if reused else splits)
+        self._use_splits(self._splits_for(request))
         self._stored_for = (request.encoder, request.encoder.preprocessing, request.frozen)
         if request.to_train and distributed.rank() == 0 and log.isEnabledFor(logging.INFO):
             if not (run and earlier_fingerprint):
@@ -333,6 +224,19 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
             elif earlier_fingerprint != self.prepared.spec.fingerprint:
                 log.info("The model keeps the splits it was trained with:\n%s", split_table(self))
         return self.prepared
+
+    def _splits_for(self, request: DataRequest) -> Splits:
+        """A trained model's own splits if these are its rows, and otherwise a new draw."""
+        run = request.run
+        splits = run and run_split.splits_of_run(self, run, request.to_train)
+        if run and splits:
+            self._held_out = run.spec.held_out
+            if run.spec.held_out and not run.reuses_held_out:  # and nor do its side runs
+                self.reuse_labels_by_default = False
+        else:
+            splits = self.split(request.held_out)
+        is_reused = run.reuses_held_out if run else request.reuses_held_out
+        return run_split.without_learned_val_rows(splits) if is_reused else splits
 
     def _choose_views(self) -> Views:
         views = self._asked_views or (FeatureViews() if self._frozen else self.default_views())
@@ -365,87 +269,27 @@ class SSLDataModule(LightningDataModule, KeepsArguments):
 
     def _use_splits(self, splits: Splits) -> None:
         self.splits = _as_tensors(splits)
-        visible = torch.full_like(self.targets, torch.nan if self.is_regression else NO_LABEL)
-        learned = learned_rows(self.splits)
-        visible[learned] = self.targets[learned]
-        strata = self.strata if self.is_regression else visible.numpy()
-        guessed = [row for row, origin in self.origins.items() if origin == Origin.GUESSED]
-        self.prepared = TrainingData(
-            spec=self._spec(self.fingerprint(splits)),
-            splits=dict(self.splits),
-            targets=visible,
-            guessed_rows=torch.tensor(guessed, dtype=torch.long),
-            units=self.units,
-            inputs=self.store.take,
-            fold_numbers=partial(fold_numbers, strata=strata, units=self.units, seed=self.seed),
-            views=self._views,
-            read_view=self.view_reader(),
-            labeled_batch=self._batch_sizes[0],
-            unlabeled_batch=self._batch_sizes[1],
-            has_paraphrases=bool(self.listing.paraphrases),
-            split_record=run_split.record_split(self),
-            balances_labels=self.balances_labels,
-        )
-
-    def _spec(self, fingerprint: str) -> DataSpec:
-        labeled = self.splits["labeled"]
-        values = self.targets[labeled].float() if len(labeled) else torch.zeros(1)
-        first_row = torch.cat([labeled, self.splits["unlabeled"]])[:1]
-        return DataSpec(
-            modality=self.modality,
-            classes=self.classes,
-            target_mean=values.mean().item(),
-            target_std=values.std(correction=0).item() or 1.0,
-            row_shape=[*self.store.take(first_row).shape[1:]],
-            pool_size=len(self.splits["unlabeled"]),
-            labeled_size=len(labeled),
-            seed=self.seed,
-            held_out=self._held_out,
-            fingerprint=fingerprint,
-            columns=self.listing.options,
-            reading=self.reading,
-            sample_rate=self.listing.sample_rate,
-        )
+        self.prepared = training_data(self, self._views, self._batch_sizes, self._held_out)
 
     # Lightning's loaders.
 
     def train_dataloader(self) -> loaders.Loader:
         """The model's batches, from wherever its training stands."""
-        module = self._module()
+        module = loaders.module_of(self)
         threads = self.num_workers if isinstance(self.store, FileStore) else 0
         return loaders.training_loader(module, threads)
 
     def val_dataloader(self) -> loaders.EvalLoader:
         """The val rows, each once over all ranks."""
-        return loaders.deferring_refusal(partial(self._scoring_loader, self._module(), "val"))
+        return loaders.scoring_loader(self, "val")
 
     def test_dataloader(self) -> loaders.EvalLoader:
         """The test rows, each once over all ranks."""
-        return loaders.deferring_refusal(partial(self._scoring_loader, self._module(), "test"))
+        return loaders.scoring_loader(self, "test")
 
     def predict_dataloader(self) -> loaders.EvalLoader:
         """The :meth:`rows_to_label`, in order."""
-        return loaders.deferring_refusal(partial(self._pool_loader, self._module()))
-
-    def _pool_loader(self, module: "SSLModule") -> loaders.EvalLoader:
-        data = module.data
-        rows = torch.from_numpy(self.rows_to_label())
-        return loaders.evaluation_loader(self, rows, data.targets, self._frozen)
-
-    def _scoring_loader(self, module: "SSLModule", split: str) -> loaders.EvalLoader:
-        data = module.data
-        if module.trainer.state.fn != "fit":
-            run_split.refuse_training_rows(self, module.record.trained_on, split)
-        return loaders.evaluation_loader(self, data.splits[split], self.targets, self._frozen)
-
-    def _module(self) -> "SSLModule":
-        module = self.trainer and self.trainer.lightning_module
-        if not hasattr(module, "record"):
-            raise UsageError(
-                "This DataModule decodes its rows for a model. Give both to a Trainer, as in "
-                "trainer.fit(FixMatch(), datamodule); `splits` has the rows without one."
-            )
-        return module  # type: ignore[return-value]
+        return loaders.pool_loader(self)
 
 
 def _as_tensors(splits: Splits) -> dict[str, Tensor]:

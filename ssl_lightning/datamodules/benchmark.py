@@ -12,6 +12,7 @@ from filelock import FileLock
 from ssl_lightning.core.modality import Modality
 from ssl_lightning.datamodules.base import DataOptions, SSLDataModule
 from ssl_lightning.datamodules.datasets.hub import download_shards, require_all_shards
+from ssl_lightning.datamodules.labeled_ids import LabeledIds, as_path_or_list
 from ssl_lightning.datamodules.readers.listing import Listing, concatenate
 from ssl_lightning.datamodules.readers.tables import list_rows
 from ssl_lightning.datamodules.split_design import (
@@ -21,6 +22,7 @@ from ssl_lightning.datamodules.split_design import (
 )
 from ssl_lightning.datamodules.splits import Splits
 from ssl_lightning.errors import UsageError, command, option, require
+from ssl_lightning.runtime.arguments import LongSetting
 from ssl_lightning.runtime.files import cache_folder
 from ssl_lightning.runtime.seeds import Stream
 
@@ -51,8 +53,8 @@ class SplitOptions(DataOptions, total=False):
         num_unlabeled: Rows of the pool. By default all, or the most that ``pool_imbalance`` allows.
         labeled_sampling: Whether labeled batches have the classes' "natural" shares, or are
             "balanced". By default natural with an imbalance or with ``labeled_ids``.
-        labeled_ids: A file that names the labeled rows, in the place of ``num_labeled``: a list
-            of ids, a table with the column ``id``, or a run's splits.csv.
+        labeled_ids: The labeled rows, in the place of ``num_labeled``: a list of ids, or a file
+            with such a list, a table with the column ``id``, or a run's splits.csv.
         whole_test_set: Test on all of the official test set, and take ``val`` from train.
     """
 
@@ -65,7 +67,7 @@ class SplitOptions(DataOptions, total=False):
     pool_imbalance: float | None
     num_unlabeled: int | None
     labeled_sampling: LabeledSampling | None
-    labeled_ids: str | Path | None
+    labeled_ids: LabeledIds
     whole_test_set: bool
 
 
@@ -115,7 +117,7 @@ class BenchmarkDataModule(SSLDataModule):
         pool_imbalance: float | None = None,
         num_unlabeled: int | None = None,
         labeled_sampling: LabeledSampling | None = None,
-        labeled_ids: str | Path | None = None,
+        labeled_ids: LabeledIds = None,
         whole_test_set: bool = False,
         **options: Unpack[DataOptions],
     ) -> None:
@@ -125,8 +127,11 @@ class BenchmarkDataModule(SSLDataModule):
         self.sizes = {"labeled": num_labeled, "val": num_val, "cal": num_cal, "th": num_th}
         for name, size in self.sizes.items():
             require(size is None or size >= 0, f"num_{name}", size, "at least 0")
+        ids = as_path_or_list(labeled_ids)
+        if isinstance(ids, list):
+            self._given_arguments["labeled_ids"] = LongSetting(ids)
         self.design = SplitDesign(
-            labeled_imbalance, pool_imbalance, num_unlabeled, labeled_ids, whole_test_set
+            labeled_imbalance, pool_imbalance, num_unlabeled, ids, whole_test_set
         )
         self.balances_labels = self.design.balances_labels(labeled_sampling)
         self.leaves_rows_out = pool_imbalance is not None or num_unlabeled is not None
@@ -200,19 +205,23 @@ class BenchmarkDataModule(SSLDataModule):
                 f"same options where there is a network, or pass {option('data.source')}."
             ) from error
 
+    def _read_rows(self) -> None:
+        super()._read_rows()
+        self._named = self.design.named_rows(self, self.sizes["labeled"])
+
     def default_num_labeled(self) -> int:
         """The paper's number of labels."""
         return self.labels_per_class * len(self.classes or [])
 
     def split_settings(self) -> dict[str, object]:
-        own = {"train_on_held_out": self.train_on_held_out} | self.design.settings(self)
+        own = {"train_on_held_out": self.train_on_held_out} | self.design.settings(self._named)
         return super().split_settings() | self.sizes | own
 
     def has_held_out_sizes(self) -> bool:
         return bool(self.sizes["cal"] or self.sizes["th"])
 
     def split(self, held_out: bool) -> Splits:
-        named = self.design.named_rows(self)
+        named = self._named
         train, val, test = self._official_parts(named)
         labeled = np.intersect1d(named, train) if len(named) else self._draw_labeled(train)
         pool = np.concatenate([train, self.rows_of("train", labeled=False), self.rows_of("extra")])

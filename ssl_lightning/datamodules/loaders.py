@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor
 
 from ssl_lightning import distributed
 from ssl_lightning.core.batch import Batch, EvalBatch
 from ssl_lightning.core.data import DataRequest
 from ssl_lightning.core.pipelines import FEATURE_CHUNK_ROWS
+from ssl_lightning.datamodules.run_split import refuse_training_rows
 from ssl_lightning.datamodules.storage.chunks import prefetch
 from ssl_lightning.errors import UsageError, option
 
@@ -47,7 +49,43 @@ class SizedLoader(Loader):
 EvalLoader = SizedLoader | list[EvalBatch]  # Lightning takes an empty list for no loader
 
 
-def deferring_refusal(make: Callable[[], EvalLoader]) -> EvalLoader:
+def module_of(source: "SSLDataModule") -> "SSLModule":
+    """The model that a Trainer has joined ``source`` with."""
+    module = source.trainer and source.trainer.lightning_module
+    if not hasattr(module, "record"):
+        raise UsageError(
+            "This DataModule decodes its rows for a model. Give both to a Trainer, as in "
+            "trainer.fit(FixMatch(), datamodule); `splits` has the rows without one."
+        )
+    return module  # type: ignore[return-value]
+
+
+def scoring_loader(source: "SSLDataModule", split: str) -> EvalLoader:
+    """The rows of "val" or "test", with their true labels."""
+    module = module_of(source)
+
+    def make() -> EvalLoader:
+        rows = module.data.splits[split]
+        if module.trainer.state.fn != "fit":
+            refuse_training_rows(source, module.record.trained_on, split)
+        return _evaluation_loader(source, rows, source.targets, module.pipeline.is_frozen)
+
+    return _deferring_refusal(make)
+
+
+def pool_loader(source: "SSLDataModule") -> EvalLoader:
+    """The rows to label, without any label that the model may not see."""
+    module = module_of(source)
+
+    def make() -> EvalLoader:
+        targets = module.data.targets
+        rows = torch.from_numpy(source.rows_to_label())
+        return _evaluation_loader(source, rows, targets, module.pipeline.is_frozen)
+
+    return _deferring_refusal(make)
+
+
+def _deferring_refusal(make: Callable[[], EvalLoader]) -> EvalLoader:
     """The loader that ``make`` gives, or one that raises its UsageError when it is first used.
 
     Lightning patches ``DataLoader`` while it asks for a loader, and an error there would leave the
@@ -75,7 +113,7 @@ def training_loader(module: "SSLModule", threads: int) -> Loader:
     return Loader(start)
 
 
-def evaluation_loader(
+def _evaluation_loader(
     source: "SSLDataModule", rows: Tensor, targets: Tensor, are_features: bool
 ) -> EvalLoader:
     """Batches of ``rows``, of which each rank gets a share."""

@@ -73,9 +73,9 @@ class SourceDataModule(OwnDataModule):
         rules = Rules(
             self.missing,
             self.is_regression,
-            format_1=self.reading == 1,
             needs_labels=self.needs_labels and not self.label_files,
             classes=self.named_classes,
+            conventions=self.conventions,
         )
         listing, self.origins = read_own_source(
             self.source, self.unlabeled, self.label_files, self.columns, rules
@@ -84,7 +84,7 @@ class SourceDataModule(OwnDataModule):
 
     def _store_rows(self, encoder: Encoder) -> None:
         super()._store_rows(encoder)
-        if self.reading > 1 and not self.is_regression:
+        if self.conventions.checks_media and not self.is_regression:
             self._refuse_files_in_two_classes()
 
     def _refuse_files_in_two_classes(self) -> None:

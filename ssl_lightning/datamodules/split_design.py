@@ -1,5 +1,6 @@
 """What a benchmark's splits may be besides its paper's: long-tailed, smaller, or from a file."""
 
+import logging
 import math
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
 
+from ssl_lightning import distributed
 from ssl_lightning.datamodules.labeled_ids import read_labeled_rows
 from ssl_lightning.datamodules.long_tails import long_tailed_order
 from ssl_lightning.datamodules.readers.listing import name_some
@@ -18,6 +20,8 @@ from ssl_lightning.runtime.seeds import Stream
 if TYPE_CHECKING:
     from ssl_lightning.datamodules.base import SSLDataModule
 
+log = logging.getLogger(__name__)
+
 LabeledSampling = Literal["natural", "balanced"]
 
 
@@ -28,7 +32,7 @@ class SplitDesign:
     labeled_imbalance: float | None = None
     pool_imbalance: float | None = None
     num_unlabeled: int | None = None
-    labeled_ids: str | Path | None = None
+    labeled_ids: Path | list[int | str] | None = None
     whole_test_set: bool = False
 
     def __post_init__(self) -> None:
@@ -52,20 +56,34 @@ class SplitDesign:
         choices = self.labeled_imbalance, self.pool_imbalance, self.labeled_ids
         return all(choice is None for choice in choices)
 
-    def settings(self, data: "SSLDataModule") -> dict[str, object]:
-        """Those that differ from their defaults. A file counts by its rows, wherever it lies."""
+    def settings(self, named: np.ndarray) -> dict[str, object]:
+        """Those that differ from their defaults. Ids count by the ``named`` rows."""
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         if self.labeled_ids is not None:
-            values["labeled_ids"] = digest(self.named_rows(data)).hex()
+            values["labeled_ids"] = digest(named).hex()
         return {
             name: value for name, value in values.items() if value != getattr(SplitDesign, name)
         }
 
-    def named_rows(self, data: "SSLDataModule") -> np.ndarray:
-        """The rows that ``labeled_ids`` names, if it is set."""
+    def named_rows(self, data: "SSLDataModule", num_labeled: int | None) -> np.ndarray:
+        """The rows that ``labeled_ids`` names, if it is set.
+
+        What is odd about them gets only a warning: a study may leave a class out on purpose, and
+        a recipe brings its own ``num_labeled``.
+        """
         if self.labeled_ids is None:
             return np.empty(0, int)
-        return read_labeled_rows(Path(self.labeled_ids).expanduser(), data.listing.ids)
+        named = read_labeled_rows(self.labeled_ids, data.listing.ids)
+        if distributed.rank() > 0:
+            return named
+        ids = option("data.labeled_ids")
+        if num_labeled not in (None, len(named)):
+            unused = option("data.num_labeled", num_labeled)
+            log.warning("%s is not used: %s names %s rows in its place.", unused, ids, len(named))
+        found = set(data.strata[named].tolist())
+        if missing := [name for index, name in enumerate(data.classes or []) if index not in found]:
+            log.warning("%s names no row of the class %s.", ids, name_some(missing))
+        return named
 
     def check_named_rows(
         self, data: "SSLDataModule", named: np.ndarray, labeled: np.ndarray
@@ -73,9 +91,9 @@ class SplitDesign:
         """Refuse ``named`` rows that could not be ``labeled``, since scores would rest on them."""
         if outside := [data.listing.ids[row] for row in np.setdiff1d(named, labeled)]:
             raise UsageError(
-                f"{self.labeled_ids} names {len(outside):,} rows that are not labeled rows of the "
-                f"training set: {name_some(outside)}. Take them out. If they were a run's cal and "
-                f"th, pass its seed and {option('data.train_on_held_out', True)}."
+                f"{option('data.labeled_ids')} names {len(outside):,} rows that are not labeled "
+                f"rows of the training set: {name_some(outside)}. Take them out. If they were a "
+                f"run's cal and th, pass its seed and {option('data.train_on_held_out', True)}."
             )
 
     def labeled_order(self, data: "SSLDataModule", train: np.ndarray) -> np.ndarray:

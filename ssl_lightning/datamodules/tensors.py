@@ -127,7 +127,7 @@ class TensorDataModule(OwnDataModule):
             self.is_regression,
             takes_audio=self._modality == "audio",
             sample_rate=self._sample_rate,
-            turns_photos=self.reading > 1,
+            turns_photos=self.conventions.turns_photos,
         )
         splits = _splits_of(self._sources["inputs"], notes)
         given = {name: source for name, source in self._sources.items() if source is not None}
@@ -152,7 +152,8 @@ class TensorDataModule(OwnDataModule):
                 notes.append(f"The {name} split has no labels, so its rows join the pool.")
                 name = f"unlabeled_{name}"
             if name == "inputs" and self._modality is None:
-                reader.takes_audio = kinds.guess_modality(rows.items, self.reading > 1) == "audio"
+                modality = kinds.guess_modality(rows.items, self.conventions.finds_paths)
+                reader.takes_audio = modality == "audio"
             arguments[name] = rows
         return arguments
 
@@ -161,7 +162,7 @@ class TensorDataModule(OwnDataModule):
         if isinstance(items, np.ndarray) and self._modality not in ("text", "audio"):
             return self._store_array(items)
         arrays = [item for item in items if isinstance(item, np.ndarray)]
-        modality = self._modality or kinds.guess_modality(items, self.reading > 1)
+        modality = self._modality or kinds.guess_modality(items, self.conventions.finds_paths)
         if len(arrays) == len(items) and modality != "text":
             return self._stack(arrays)
         assert modality is not None
@@ -198,7 +199,7 @@ class TensorDataModule(OwnDataModule):
             dtype = np.int64 if array.dtype.kind == "i" else np.float32
             return "tensor", array.astype(dtype, copy=False)
         images = kinds.as_images(array)
-        if self.reading > 1:
+        if self.conventions.checks_media:
             kinds.refuse_faint_images(array)
         has_alpha = images.shape[1] == 4
         return "image", [kinds.as_image_file(row) for row in array] if has_alpha else images
@@ -210,7 +211,7 @@ class TensorDataModule(OwnDataModule):
         return has_channels and kinds.are_pixels(values)
 
     def _set_labels(self, listing: Listing, cells: Cells) -> None:
-        if self.reading == 1:
+        if not self.conventions.cleans_targets:
             listing.labels = [cell for column in cells.values() for cell in column]
             return
         rules = Rules(self.missing, self.is_regression)
@@ -240,7 +241,8 @@ class TensorDataModule(OwnDataModule):
         return [str(index) for index in range(count)] if are_dense else names
 
     def _is_id(self, name: str) -> bool:
-        return name.isdecimal() and (name == str(int(name)) or self.reading == 1)
+        may_be_padded = not self.conventions.cleans_targets
+        return name.isdecimal() and (may_be_padded or name == str(int(name)))
 
 
 def _joined(parts: list[list[Item] | np.ndarray]) -> kinds.Items:

@@ -16,6 +16,7 @@ from ssl_lightning.encoders.image import AirbenchEncoder, WideResNetEncoder
 from ssl_lightning.encoders.image_timm import TimmEncoder, timm_name
 from ssl_lightning.encoders.joined import JoinedEncoder
 from ssl_lightning.errors import UsageError, command, option
+from ssl_lightning.runtime.migrations import image_size_of
 
 OWN_IMAGE_SIDE = 64
 WITH_LAYERS = re.compile(r"(?P<model>.+)@(?P<layers>\d{1,3}(,\d{1,3})*)")
@@ -111,11 +112,10 @@ def _joined(
 def _pretrained(
     name: str, modality: Modality, image_size: int | None, description: Description | None
 ) -> Encoder:
-    size = image_size or DEFAULT_IMAGE_SIZES.get(name)
     try:
         if description is None:
-            return _fetch(name, modality, size)
-        return _rebuild(description, modality, size)
+            return _fetch(name, modality, image_size or DEFAULT_IMAGE_SIZES.get(name))
+        return _rebuild(description, modality, image_size or image_size_of(description))
     except UsageError:
         raise
     except Exception as error:  # hundreds of architectures, and each fails in its own way
@@ -134,6 +134,8 @@ def _fetch(name: str, modality: Modality, size: int | None) -> Encoder:
     if layers:
         encoder.pool_layers(layers)
         encoder.description["layers"] = layers
+    if modality == "image":  # a later default must not change it, and it names cached features
+        encoder.description["size"] = size
     with torch.no_grad():  # a model that needs other inputs is refused here, by name
         encoder.eval()(encoder.example())
     return encoder

@@ -19,9 +19,10 @@ from ssl_lightning.datamodules.python_data.rows import RowReader
 from ssl_lightning.datamodules.python_data.tables import Columns, Table, as_table
 from ssl_lightning.datamodules.readers.cells import table_suffix
 from ssl_lightning.datamodules.readers.listing import Listing, printable
+from ssl_lightning.datamodules.readers.roles import MissingColumnError
 from ssl_lightning.datamodules.readers.sources import read_source
-from ssl_lightning.datamodules.readers.tables import MissingColumnError
 from ssl_lightning.errors import UsageError, require
+from ssl_lightning.runtime.migrations import conventions_of
 
 log = logging.getLogger(__name__)
 
@@ -207,7 +208,8 @@ class InputReader:
         """Read with the training table's column names, as far as the new table has them."""
         trained = self.spec.columns
         id = self.id
-        if id is None and self.spec.reading == 1 and "id" not in trained:
+        finds_id_column = conventions_of(self.spec.reading).finds_id_column
+        if id is None and not finds_id_column and "id" not in trained:
             id = ""  # such a run has always numbered its rows
         # A column called id is found by itself, and then passed over if its values repeat.
         has_other_ids = id is None and trained.get("id", "").lower() != "id"

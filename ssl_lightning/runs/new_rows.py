@@ -11,13 +11,14 @@ from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.own import OwnDataModule
 from ssl_lightning.datamodules.readers.labels import label_key
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
+from ssl_lightning.datamodules.readers.own_source import read_by_rules
 from ssl_lightning.datamodules.readers.rules import Rules
-from ssl_lightning.datamodules.readers.sources import read_source
 from ssl_lightning.datamodules.saved_rows import SavedRows
 from ssl_lightning.datamodules.source import SourceDataModule
 from ssl_lightning.datamodules.splits import Splits, apart_from
 from ssl_lightning.datamodules.tensors import TensorDataModule
 from ssl_lightning.errors import UsageError, command, option
+from ssl_lightning.runtime.migrations import conventions_of
 
 
 def data_to_score(
@@ -72,10 +73,10 @@ def _as_source(given: SavedRows) -> SourceDataModule:
 
 
 def _read_source_alone(given: SourceDataModule, spec: DataSpec) -> Listing:
-    rules = Rules(given.missing, given.is_regression, format_1=spec.reading == 1)
+    rules = Rules(given.missing, given.is_regression, conventions=conventions_of(spec.reading))
     others = [*filter(None, [given.unlabeled]), *given.label_files]
     columns: dict[str, Any] = given.columns | {"paraphrase": None}  # only training reads those
-    return read_source(given.source, **columns, rules=rules, without=others)
+    return read_by_rules(given.source, columns, rules, without=others)
 
 
 def _labeled_rows(listing: Listing) -> dict[str, list[int]]:

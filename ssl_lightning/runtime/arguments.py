@@ -32,7 +32,7 @@ def defaults_of(cls: type) -> dict[str, Any]:
     return defaults
 
 
-class LongSetting(list[str]):
+class LongSetting(list[str | int]):
     """A list that config.yaml holds however long it is. Other long lists are taken for data."""
 
 

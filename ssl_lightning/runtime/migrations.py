@@ -1,4 +1,4 @@
-"""Everything that runs and checkpoints of format 1 need in order to open as format 2.
+"""Everything that earlier runs and checkpoints need in order to open as today's.
 
 Format 1 stored only the options that were given. The defaults of that time are written out here,
 so that today's may change.
@@ -7,6 +7,7 @@ so that today's may change.
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -101,6 +102,59 @@ def _format_1_kind(record: dict[str, Any]) -> str:
         return "module"
     from_scratch = re.fullmatch(r"(wrn|airbench)-\d[-\ds]*", name)
     return from_scratch[1] if from_scratch else modality
+
+
+def image_size_of(description: dict[str, Any]) -> int | None:
+    """The side that an encoder was built for. Up to 0.2.0, a default one was not recorded."""
+    first_default = 126 if description.get("name") == "facebook/dinov2-small" else None
+    return description.get("size", first_default)
+
+
+# A run's data is read again as it was then, or its rows, ids and classes would change.
+
+READING = 3  # today's version of the rules for reading data; a run keeps its own
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Where the versions of reading differ. The defaults are today's.
+
+    Attributes:
+        has_first_readers: Folders and tables are listed by ``readers.first_sources``.
+        finds_id_column: A column called ``id`` names the rows without being asked to.
+        finds_paths: Strings from Python that all name media files stand for those files.
+        turns_photos: PIL images are turned upright, as their files would be.
+        cleans_targets: Spellings and marks among targets from Python are read as in a table.
+        checks_media: Faint arrays, and files that are in two classes, are refused.
+        checks_row_numbers: A table of labels whose ids may count from 1 is refused.
+    """
+
+    has_first_readers: bool = False
+    finds_id_column: bool = True
+    finds_paths: bool = True
+    turns_photos: bool = True
+    cleans_targets: bool = True
+    checks_media: bool = True
+    checks_row_numbers: bool = True
+
+
+_EARLIER_CONVENTIONS = {
+    1: Conventions(
+        has_first_readers=True,
+        finds_id_column=False,
+        finds_paths=False,
+        turns_photos=False,
+        cleans_targets=False,
+        checks_media=False,
+        checks_row_numbers=False,
+    ),
+    2: Conventions(checks_row_numbers=False),
+}
+
+
+def conventions_of(reading: int) -> Conventions:
+    """Those of a run whose ``DataSpec.reading`` is this."""
+    return _EARLIER_CONVENTIONS.get(reading, Conventions())
 
 
 # The other files of a run folder.

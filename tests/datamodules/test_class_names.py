@@ -50,7 +50,7 @@ def test_listed_classes_set_the_order_and_the_spelling():
 
 
 def test_a_table_of_more_labels_may_bring_the_first_label_of_a_listed_class():
-    pd.DataFrame({"id": [1], "label": ["Bugs"]}).to_csv("more.csv", index=False)
+    pd.DataFrame({"id": [0, 1], "label": ["", "Bugs"]}).to_csv("more.csv", index=False)
     data = SourceDataModule(table(["bug", "", ""]), labels="more.csv", classes=["bug", "bugs"])
     assert set_up(data)[1] == [0, 1, -1]
 

@@ -31,7 +31,7 @@ def write_sheet(name, rows, **more):
 
 
 def bound(encoders, sheet, frozen=True, **settings):
-    data = SourceDataModule("rows.csv", labels=sheet, **settings)
+    data = SourceDataModule("rows.csv", labels=sheet, id="", **settings)
     data.setup()
     prepare(data, load_encoder(str(encoders["bert"]), "text", None).eval(), frozen, held_out=False)
     return data
@@ -102,7 +102,8 @@ def test_a_figure_that_rests_on_rows_that_may_have_been_picked_is_called_a_lower
         f"--data.labels={write_sheet(name, range(100, 130))} --model=Supervised "
         "--trainer.max_steps=1"
     )
-    command(f"fit --data.source=rows.csv --model.encoder={encoders['bert']} {options} --out=run")
+    source = "--data.source=rows.csv --data.id="
+    command(f"fit {source} --model.encoder={encoders['bert']} {options} --out=run")
     assert (summary("run")["test_rows"], summary("run")["is_lower_bound"]) == (labeled + 30, True)
     assert (
         "lower bound" in capsys.readouterr().out
@@ -148,7 +149,7 @@ def test_guesses_for_rows_of_a_test_table_are_not_tested(encoders):
     rows[:20].to_csv("data/train.csv", index=False)
     rows[20:60].to_csv("data/test.csv", index=False)
     data = SourceDataModule(
-        "data", labels=write_sheet("guesses.csv", range(40, 60), confidence=0.9)
+        "data", id="", labels=write_sheet("guesses.csv", range(40, 60), confidence=0.9)
     )
     data.setup()
     prepare(data, load_encoder(str(encoders["bert"]), "text", None).eval(), True, held_out=False)

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 import torch
 from kit import Net, blobs, class_folders, command, fit, summary, trainer, write_photo
+from lightning.pytorch import Callback
 
-from ssl_lightning import SSLModule, Supervised, UsageError
-from ssl_lightning.datamodules import TensorDataModule
+from ssl_lightning import FixMatch, SSLModule, Supervised, UsageError
+from ssl_lightning.callbacks import PabLO
+from ssl_lightning.datamodules import TensorDataModule, own
 
 INPUTS, LABELS = blobs(130, spread=6.0)
 
@@ -93,3 +95,25 @@ def test_the_test_command_repeats_the_summary_or_refuses(capsys):
     write_photo(Path("data/cat/added"), "cat", np.random.default_rng(1))
     with pytest.raises(UsageError, match="data has changed"):
         command("test run")
+
+
+def test_a_resumed_model_keeps_cal_and_th_when_their_default_size_changes(monkeypatch):
+    def resumed(steps, **options):
+        data = first_rows(unlabeled=INPUTS[100:])
+        fitted = trainer(4, PabLO(every=2), StopsAt(steps))
+        fitted.fit(FixMatch(encoder=Net()), data, **options)
+        return fitted, {name: rows.tolist() for name, rows in data.splits.items()}
+
+    fitted, before = resumed(2)
+    fitted.save_checkpoint("model.ckpt")
+    monkeypatch.setattr(own, "MIN_TH_ROWS", 30)
+    assert resumed(4, ckpt_path="model.ckpt")[1] == before
+    assert len(before["cal"]) == 20 and len(resumed(1)[1]["cal"]) == 30
+
+
+class StopsAt(Callback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_train_batch_end(self, trainer, *args):
+        trainer.should_stop |= trainer.global_step == self.step

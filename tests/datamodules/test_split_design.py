@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from kit import Recorder, fit
@@ -130,3 +131,34 @@ def test_what_cannot_be_drawn_is_refused(options, text, advice):
     Path("ids.csv").write_text(text)
     with pytest.raises(ssl.UsageError, match=advice):
         splits(**options)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [[5, 0, 19], ("5", "0", "19"), {5, 0, 19}, np.array([5.0, 0, 19]), torch.tensor([5, 0, 19])],
+)
+def test_labeled_ids_may_be_given_as_they_are(ids, caplog):
+    assert splits(labeled_ids=ids, num_labeled=3)["labeled"].tolist() == [0, 5, 19]
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("ids", [[], 5, [1, 9000], np.arange(600) < 3, [[1, 2]]])
+def test_what_is_no_list_of_ids_is_refused(ids):
+    with pytest.raises(ssl.UsageError, match="labeled_ids"):
+        splits(labeled_ids=ids)
+
+
+def test_a_class_without_a_named_row_and_an_unused_number_get_one_warning_each(caplog):
+    splits(labeled_ids=[0, 1, 3], num_labeled=12)
+    unused, missing = caplog.messages
+    assert "num_labeled=12 is not used" in unused and "names 3 rows" in unused
+    assert "no row of the class 2" in missing
+
+
+def test_a_run_keeps_a_long_list_of_ids():
+    options = {"model": "Supervised", "max_steps": 2, "out": "run", "evaluate": False}
+    for _ in range(2):
+        ssl.fit(Toy(labeled_ids=np.arange(150)), verbose=False, **options)
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    assert config["data"]["init_args"]["labeled_ids"] == [*range(150)]
+    assert len(ssl.Run.open("run").label().table) == 450

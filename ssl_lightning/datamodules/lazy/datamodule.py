@@ -220,7 +220,7 @@ class DatasetDataModule(TensorDataModule):
         return super().train_dataloader() if self._frozen else loaders.Loader(self._batches)
 
     def _batches(self) -> Iterator[Batch]:
-        module = self._module()
+        module = loaders.module_of(self)
         data = module.data
         first = module.trainer.global_step * module.trainer.accumulate_grad_batches
         # What one step has asked for is drawn ahead for later ones. That changes no result.

@@ -12,7 +12,7 @@ import pyarrow as pa
 from ssl_lightning.datamodules.python_data.items import is_media_cell
 from ssl_lightning.datamodules.readers.labels import name_key
 from ssl_lightning.datamodules.readers.listing import name_some
-from ssl_lightning.datamodules.readers.tables import USUAL_NAMES
+from ssl_lightning.datamodules.readers.roles import USUAL_NAMES
 from ssl_lightning.errors import UsageError
 
 _FEATURES = "features"  # the key under which a run records its numeric columns

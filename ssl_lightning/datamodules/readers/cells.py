@@ -1,6 +1,6 @@
 """Table files as cells of text: CSV, TSV, xlsx, JSON, JSON Lines and Parquet."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from ssl_lightning.datamodules.readers.delimited import load_delimited
@@ -11,8 +11,9 @@ from ssl_lightning.datamodules.readers.parquet import load_parquet
 from ssl_lightning.datamodules.readers.workbooks import load_workbook
 from ssl_lightning.errors import UsageError
 
+Loader = Callable[[Path, set[str]], Table]
 # In order of preference, for a folder that holds its splits in several formats.
-LOADERS: dict[str, Callable[[Path, set[str]], Table]] = {
+LOADERS: dict[str, Loader] = {
     ".parquet": load_parquet,
     **dict.fromkeys((".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz"), load_json),
     **dict.fromkeys((".csv", ".tsv", ".csv.gz", ".tsv.gz"), load_delimited),
@@ -26,13 +27,15 @@ def table_suffix(name: str) -> str:
     return next((suffix for suffix in LOADERS if name.lower().endswith(suffix)), "")
 
 
-def load_table(path: Path, expected_names: Iterable[str], format_1: bool = False) -> Table:
+def load_table(
+    path: Path, expected_names: Iterable[str], loaders: Mapping[str, Loader] = LOADERS
+) -> Table:
     """Read a table in any of the formats.
 
     Args:
         path: The file.
         expected_names: Names that its columns may have. They tell the header from a title above.
-        format_1: Read as 0.1.0 did.
+        loaders: What reads each kind of file.
     """
     if not path.is_file():
         raise UsageError(f"{path}: no such file. Check the path.")
@@ -43,6 +46,4 @@ def load_table(path: Path, expected_names: Iterable[str], format_1: bool = False
             "Save it as .csv, .tsv, .xlsx, .json, .jsonl or .parquet"
         )
     expected = {name_key(name) for name in expected_names}
-    if format_1 and LOADERS[suffix] is load_delimited:
-        return load_delimited(path, expected, quotes_first=True)
-    return LOADERS[suffix](path, expected)
+    return loaders[suffix](path, expected)

@@ -25,7 +25,7 @@ def load_delimited(path: Path, expected: set[str], quotes_first: bool = False) -
     Args:
         path: The file.
         expected: The keys of the names that its columns may have.
-        quotes_first: In a TSV, take quotes as quoting wherever that parses, as 0.1.0 did.
+        quotes_first: In a TSV, take quotes as quoting wherever that parses.
     """
     text = read_text(path)
     is_tsv = path.name.lower().endswith((".tsv", ".tsv.gz"))

@@ -22,14 +22,12 @@ _DERIVED_WORDS = set(
 Layout = dict[str, list[str]]  # the relative path of each folder with files, and its components
 
 
-def label_by_folder(folder: Path, listing: Listing, format_1: bool) -> None:
+def label_by_folder(folder: Path, listing: Listing) -> None:
     """Set the listing's ``labels`` and ``parts`` from its ids, which are paths in ``folder``."""
     # The folders above a file decide everything, and there are few distinct ones.
     parents = [row_id.rpartition("/")[0] for row_id in listing.ids]
-    layout = {parent: parent.split("/") if parent else [] for parent in set(parents)}
-    if not format_1:
-        layout = _splits_first(layout)
-    splits = _split_folders(folder, layout, format_1, listing.notes)
+    layout = _splits_first({parent: parent.split("/") if parent else [] for parent in set(parents)})
+    splits = _split_folders(folder, layout, listing.notes)
 
     part_of = {}
     label_of = {}
@@ -38,8 +36,7 @@ def label_by_folder(folder: Path, listing: Listing, format_1: bool) -> None:
         if names and names[0] in splits:
             part_of[parent] = splits[names[0]]
             names = names[1:]
-        may_mark_pool = names[:1] if format_1 else names
-        is_unlabeled = not names or any(_is_pool(name, format_1) for name in may_mark_pool)
+        is_unlabeled = not names or any(map(_is_pool, names))
         label_of[parent] = None if is_unlabeled else names[0]
     listing.parts = [part_of[parent] for parent in parents]
     listing.labels = [label_of[parent] for parent in parents]
@@ -50,16 +47,11 @@ def is_derived(name: str) -> bool:
     return not _DERIVED_WORDS.isdisjoint(_words(name))
 
 
-def _split_folders(
-    folder: Path, layout: Layout, format_1: bool, notes: list[str]
-) -> dict[str, str]:
+def _split_folders(folder: Path, layout: Layout, notes: list[str]) -> dict[str, str]:
     """The part that each top folder stands for; empty if the top folders are classes."""
-    top = {names[0] for names in layout.values() if names and not _is_pool(names[0], format_1)}
+    top = {names[0] for names in layout.values() if names and not _is_pool(names[0])}
     with_subfolders = {names[0] for names in layout.values() if len(names) > 1}
-    if format_1 or with_subfolders.isdisjoint(top):
-        splits = _exact_splits(top)
-    else:
-        splits = _loose_splits(top)
+    splits = _exact_splits(top) if with_subfolders.isdisjoint(top) else _loose_splits(top)
 
     if splits and set(splits) != top:
         both = f"{name_some(sorted(splits))} beside {name_some(sorted(top - set(splits)))}"
@@ -123,9 +115,7 @@ def _loose_splits(names: set[str]) -> dict[str, str]:
     return splits if "train" in found and len(found) > 1 else _exact_splits(names)
 
 
-def _is_pool(name: str, format_1: bool = False) -> bool:
-    if format_1:
-        return name_key(name) in POOL_NAMES
+def _is_pool(name: str) -> bool:
     return name_key(name) == "unsup" or any(word in POOL_NAMES for word in _words(name))
 
 

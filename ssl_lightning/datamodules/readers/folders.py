@@ -53,14 +53,13 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _SYSTEM_NAMES
 
 
-def list_files(folder: Path, names: list[str], labeled: bool, format_1: bool = False) -> Listing:
+def list_files(folder: Path, names: list[str], labeled: bool) -> Listing:
     """List the files of the folder's main modality.
 
     Args:
         folder: The source.
         names: Its files, as :func:`walk` gives them.
         labeled: Whether the subfolders name classes and splits.
-        format_1: Read them as 0.1.0 did.
     """
     names = sorted(names)
     kinds = [modality_of(name) for name in names]
@@ -85,7 +84,7 @@ def list_files(folder: Path, names: list[str], labeled: bool, format_1: bool = F
     if labeled:
         if empty := [name for name in ignored if name.endswith("/")]:
             listing.notes.append(f"Ignored {len(empty):,} empty folder(s): {name_some(empty)}.")
-        label_by_folder(folder, listing, format_1)
+        label_by_folder(folder, listing)
     return listing
 
 

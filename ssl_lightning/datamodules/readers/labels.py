@@ -77,18 +77,15 @@ def merge_labels(
     """
     if rules.regression:
         return [*labels], []
-    key = name_key if rules.format_1 else label_key
     variants: dict[str, Counter[str]] = defaultdict(Counter)
     for label, count in Counter(labels).items():
         if label and label.strip():
-            variants[key(label)][label] = count
+            variants[label_key(label)][label] = count
     names: dict[str | None, str] = {}
     notes = []
     for _, counts in sorted(variants.items()):
         spellings = sorted(counts)  # so that a tie does not depend on the order of the rows
-        name = max(spellings, key=counts.__getitem__).strip()
-        if not rules.format_1:
-            name = without_zero_fraction(name)
+        name = without_zero_fraction(max(spellings, key=counts.__getitem__).strip())
         names.update(dict.fromkeys(spellings, name))
         if len(spellings) > 1:
             merged = name_some([f"{spelling!r} ({counts[spelling]:,})" for spelling in spellings])

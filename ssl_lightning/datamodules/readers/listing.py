@@ -94,7 +94,7 @@ class Listing:
         taken = set(self.ids)
         other_ids = other.ids
         while not taken.isdisjoint(other_ids):
-            other_ids = [(id_prefix or "_") + row_id for row_id in other_ids]
+            other_ids = [id_prefix + row_id for row_id in other_ids]
         return concatenate([self, replace(other, ids=other_ids)])
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ssl_lightning.datamodules.readers import first_sources
 from ssl_lightning.datamodules.readers.classes import check_classes, check_held_out_classes
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.readers.named_classes import match_labels
@@ -31,9 +32,14 @@ def read_own_source(
         rules: How labels are read.
     """
     if unlabeled is None:
-        listing = read_source(source, **columns, rules=rules, without=label_files)
+        listing = read_by_rules(source, columns, rules, without=label_files)
     else:
         listing = _read_with_pool(source, unlabeled, label_files, columns, rules)
+    origins: dict[int, Origin] = {}
+    if rules.conventions.has_first_readers:
+        for file in label_files:
+            first_sources.lay_over(listing, file, rules, origins)
+        return listing, origins
     guessed = listing.guessed or ()
     origins = {row: Origin.GUESSED for row, is_guess in enumerate(guessed) if is_guess}
     if rules.classes:
@@ -42,12 +48,25 @@ def read_own_source(
         lay_over(listing, file, rules, origins)
         if rules.classes:
             match_labels(listing, rules.classes, file)
-    if rules.format_1 or rules.regression or rules.classes:
+    if rules.regression or rules.classes:
         return listing, origins
     check_held_out_classes(listing, source)
     if listing.columns is not None:  # a folder's name is a class, whatever it looks like
         check_classes(listing.labels, source)
     return listing, origins
+
+
+def read_by_rules(
+    source: str | Path,
+    columns: Mapping[str, Any],
+    rules: Rules,
+    without: Sequence[str | Path],
+    labeled: bool = True,
+) -> Listing:
+    """``sources.read_source``, or the reader that ``rules.conventions`` put in its place."""
+    if rules.conventions.has_first_readers:
+        return first_sources.read_source(source, columns, labeled, rules)
+    return read_source(source, **columns, labeled=labeled, rules=rules, without=without)
 
 
 def _read_with_pool(
@@ -57,18 +76,18 @@ def _read_with_pool(
     columns: Mapping[str, Any],
     rules: Rules,
 ) -> Listing:
-    if not rules.format_1 and _resolved(unlabeled) == _resolved(source):
+    if not rules.conventions.has_first_readers and _resolved(unlabeled) == _resolved(source):
         raise UsageError(
             f"{option('data.unlabeled')} and {option('data.source')} are both {source}. "
             f"Leave out {option('data.unlabeled')}: "
             "the source's rows without a label are in the pool already."
         )
     # Either may lie inside the other.
-    listing = read_source(source, **columns, rules=rules, without=[unlabeled, *label_files])
+    listing = read_by_rules(source, columns, rules, without=[unlabeled, *label_files])
     without = [source, *label_files]
     # The pool has the columns that were found in the source, but need not have its ids.
     pool_columns = {**columns, **listing.options, "id": columns["id"]}
-    pool = read_source(unlabeled, labeled=False, **pool_columns, rules=rules, without=without)
+    pool = read_by_rules(unlabeled, pool_columns, rules, without, labeled=False)
     return listing.extend(pool, "unlabeled/")
 
 

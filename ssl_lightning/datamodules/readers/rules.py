@@ -1,6 +1,8 @@
 """What a reader must be told, because no file can say it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from ssl_lightning.runtime.migrations import Conventions
 
 Missing = list[str | int | None] | str | int | None
 
@@ -13,16 +15,16 @@ class Rules:
         missing: The marks that mean unlabeled. None: the user has not said, so a doubtful mark is
             refused.
         regression: Whether labels are numbers rather than class names.
-        format_1: Read as 0.1.0 did, so that its runs keep their rows, ids and classes.
         needs_labels: If false, a table may have no column of labels.
         classes: All classes, if the user has listed them.
+        conventions: Today's, or those that an earlier run was read by.
     """
 
     missing: tuple[str, ...] | None = None
     regression: bool = False
-    format_1: bool = False
     needs_labels: bool = True
     classes: tuple[str, ...] = ()
+    conventions: Conventions = field(default_factory=Conventions)
 
 
 DEFAULT_RULES = Rules()

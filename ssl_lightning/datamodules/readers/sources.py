@@ -52,29 +52,48 @@ def read_source(
         without: Files and folders that are read in another role. They are passed over if they
             lie inside the source.
     """
-    path = Path(source).expanduser()
+    path = existing_path(source)
     named = {"input": input, "target": target, "id": id, "group": group, "paraphrase": paraphrase}
-    requested = {role: str(column) for role, column in named.items() if column not in (None, "")}
-    if not str(source).strip() or not path.exists():
-        raise UsageError(
-            f"{str(source)!r}: no such file or folder. Give the path of a folder or a table."
-        )
+    requested = requested_columns(named)
     if path.is_dir():
-        names = _visible_files(path, () if rules.format_1 else without)
-        listing = _read_folder(path, names, requested, labeled, rules)
+        listing = _read_folder(path, _visible_files(path, without), requested, labeled, rules)
     elif not labeled and modality_of(path.name):
         listing = list_files(path.parent, [path.name], labeled=False)
     else:
         listing = _join({str(path): list_rows(path, requested, labeled, rules=rules)}, rules)
-    if id is None and not rules.format_1:
+    if id is None:
         _use_id_column(listing)
     elif id == "":
         listing.options["id"] = ""
     _refuse_repeated_ids(path, listing)
-    _refuse_long_texts(path, listing)
+    refuse_long_texts(path, listing)
     listing.labels, merges = merge_labels(listing.labels, rules)
     listing.notes += merges
     return listing
+
+
+def existing_path(source: str | Path) -> Path:
+    """The path that the user means, once it is known to be there."""
+    path = Path(source).expanduser()
+    if not str(source).strip() or not path.exists():
+        raise UsageError(
+            f"{str(source)!r}: no such file or folder. Give the path of a folder or a table."
+        )
+    return path
+
+
+def requested_columns(columns: Mapping[str, object]) -> dict[str, str]:
+    """Of the options that name a column, those that are given."""
+    return {role: str(column) for role, column in columns.items() if column not in (None, "")}
+
+
+def holds_its_rows_in(tables: Sequence[SplitTable], names: list[str], labeled: bool) -> bool:
+    """Whether a folder with the files ``names`` is read by these ``tables``, not by its files."""
+    # Beside media, tables count only if they are what says which files are for training.
+    has_train_table = any(table.part == "train" for table in tables)
+    tables_hold_labels = labeled and has_train_table and not any(map(_is_in_train_class, names))
+    media = (name for name in names if modality_of(name) in ("image", "audio"))
+    return bool(tables) and (tables_hold_labels or not any(media))
 
 
 def _visible_files(folder: Path, without: Sequence[str | Path]) -> list[str]:
@@ -93,12 +112,8 @@ def _visible_files(folder: Path, without: Sequence[str | Path]) -> list[str]:
 def _read_folder(
     folder: Path, names: list[str], requested: Mapping[str, str], labeled: bool, rules: Rules
 ) -> Listing:
-    tables = find_split_tables(names, rules.format_1)
-    # Beside media, tables count only if they are what says which files are for training.
-    has_train_table = any(table.part == "train" for table in tables)
-    tables_hold_labels = labeled and has_train_table and not any(map(_is_in_train_class, names))
-    media = (name for name in names if modality_of(name) in ("image", "audio"))
-    if tables and (tables_hold_labels or not any(media)):
+    tables = find_split_tables(names)
+    if holds_its_rows_in(tables, names, labeled):
         listing = _read_split_tables(folder, tables, requested, labeled, rules)
         top_tables = {name for name in names if "/" not in name and table_suffix(name)}
         if others := sorted(top_tables - {table.name for table in tables}):
@@ -110,7 +125,7 @@ def _read_folder(
             f"{folder}: is a folder of files, so it has no columns for {options}. "
             f"Leave that out, or give {option('data.source')} a table that lists the files."
         )
-    listing = list_files(folder, names, labeled, rules.format_1)
+    listing = list_files(folder, names, labeled)
     if rules.missing:  # otherwise a folder is a class, whatever its name
         missing = {label_key(mark) for mark in rules.missing}
         unlabeled = {name for name in set(listing.labels) if name and label_key(name) in missing}
@@ -129,14 +144,14 @@ def _read_split_tables(
     labeled: bool,
     rules: Rules,
 ) -> Listing:
-    if labeled and not rules.format_1:
+    if labeled:
         refuse_rivals(folder, tables)
     chosen = preferred_formats(tables)
     listings: dict[str, Listing] = {}
     for table in chosen:
         earlier = [*listings.values()]
         has_labels = labeled and table.part is not None
-        is_held_out = has_labels and table.part != "train" and not rules.format_1
+        is_held_out = has_labels and table.part != "train"
         first_id = sum(map(len, earlier))
         listing = list_rows(
             folder / table.name, requested, has_labels, first_id, rules, may_lack_target=is_held_out
@@ -180,13 +195,11 @@ def _has_real_labels(name: str, listing: Listing, rules: Rules) -> bool:
 
 def _join(tables: dict[str, Listing], rules: Rules) -> Listing:
     """One listing, with the labels that the tables' cells stand for."""
-    notes: list[str] = []
-    if not rules.format_1:
-        declared = {name for table in tables.values() for name in table.declared_classes}
-        cells = {name: table.labels for name, table in tables.items() if any(table.labels)}
-        labels, notes = read_labels(cells, rules, declared | set(rules.classes))
-        for name in labels:
-            tables[name].labels = labels[name]
+    declared = {name for table in tables.values() for name in table.declared_classes}
+    cells = {name: table.labels for name, table in tables.items() if any(table.labels)}
+    labels, notes = read_labels(cells, rules, declared | set(rules.classes))
+    for name in labels:
+        tables[name].labels = labels[name]
     listings = list(tables.values())
     joined = concatenate(listings) if len(listings) > 1 else listings[0]
     joined.notes += notes
@@ -221,7 +234,8 @@ def _refuse_repeated_ids(path: Path, listing: Listing) -> None:
         )
 
 
-def _refuse_long_texts(path: Path, listing: Listing) -> None:
+def refuse_long_texts(path: Path, listing: Listing) -> None:
+    """Name the texts and paraphrases that are over the limit."""
     if listing.modality != "text":
         return
     paraphrases = listing.paraphrases or [None] * len(listing)

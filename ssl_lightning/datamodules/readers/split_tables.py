@@ -15,7 +15,6 @@ _SPLIT_NAMES.insert(_SPLIT_NAMES.index("test"), "dev")
 # Hub repositories keep their shards at the top or in data/.
 _SPLIT_TABLE = re.compile(rf"(?:data/)?({'|'.join(_SPLIT_NAMES)})(?![a-z])([^/]*)", re.I)
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?$|(?<![v\d])\d+$")
-_NOT_IN_FORMAT_1 = ("dev", ".json", ".csv.gz", ".tsv.gz", ".jsonl.gz", ".ndjson.gz", ".json.gz")
 
 
 class SplitTable(NamedTuple):
@@ -32,7 +31,7 @@ class SplitTable(NamedTuple):
         return "val" if self.split == "dev" else PART_NAMES.get(self.split)
 
 
-def find_split_tables(names: list[str], format_1: bool) -> list[SplitTable]:
+def find_split_tables(names: list[str]) -> list[SplitTable]:
     """The tables among ``names`` that are called after a split, in the order of reading."""
     tables = []
     for name in names:
@@ -40,8 +39,6 @@ def find_split_tables(names: list[str], format_1: bool) -> list[SplitTable]:
         if not match or not (suffix := table_suffix(name)):
             continue
         split = match[1].lower()
-        if format_1 and (split in _NOT_IN_FORMAT_1 or suffix in _NOT_IN_FORMAT_1):
-            continue
         tables.append(SplitTable(name, split, match[2].lower().removesuffix(suffix), suffix))
     return sorted(tables, key=lambda table: (_SPLIT_NAMES.index(table.split), table.name))
 

@@ -167,9 +167,11 @@ def _save(path: Path, **arrays: Any) -> None:
 def row_digests(inputs: Sequence[Any] | np.ndarray, are_paths: bool) -> np.ndarray:
     """The ``(N,)`` digests of the inputs' contents.
 
-    A file is read again only if its size or its times have changed.
+    If the strings among them ``are_paths``, those stand for their files. A file is read again only
+    if its size or its times have changed.
     """
-    if not are_paths:
+    may_hold_paths = are_paths and isinstance(inputs, list)  # a lazy Dataset is not read for this
+    if not (may_hold_paths and any(isinstance(item, str) for item in inputs)):
         return digest_each(inputs)
     all_stamps = np.array([_stamp(path) for path in inputs], KEY)
     first_rows, inverse = distinct(all_stamps)

@@ -54,9 +54,7 @@ class RawRows(Decoder):
         self, inputs: Sequence[Any] | np.ndarray, modality: Modality, preprocessing: Preprocessing
     ) -> None:
         super().__init__(inputs, modality, preprocessing)
-        may_hold_paths = modality != "text" and not isinstance(inputs, np.ndarray)
-        are_paths = may_hold_paths and any(isinstance(item, str) for item in inputs)
-        self.digests = row_digests(inputs, are_paths)
+        self.digests = row_digests(inputs, are_paths=modality != "text")
         array_shape = getattr(inputs[0], "shape", "")
         self.key = digest(VERSION, modality, repr(preprocessing), str(array_shape))
         self.feature_key: str | None = None

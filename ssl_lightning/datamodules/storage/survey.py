@@ -105,7 +105,7 @@ def _spans(files: Sequence[str | bytes]) -> np.ndarray:
                 return KINDS.index(kind), low, high
         return [np.nan] * 3
 
-    digests = row_digests(files, are_paths=isinstance(files[0], str))
+    digests = row_digests(files, are_paths=True)
     distinct_rows, _ = distinct(digests)
     keys = digests[distinct_rows]
     cache = RowCache(cache_folder("spans", required=False) / VERSION)

@@ -3,7 +3,9 @@ from pathlib import Path
 import pytest
 from small_tables import listing_of, write_table
 
+import ssl_lightning
 from ssl_lightning import UsageError
+from ssl_lightning.datamodules import SourceDataModule
 
 SOURCE = ["sport", "world", "", "", ""]
 
@@ -15,7 +17,7 @@ def sheet(text, name="sheet.csv"):
 
 def laid_over(*sheets, **options):
     files = [sheet(text, f"sheet{number}.csv") for number, text in enumerate(sheets)]
-    return listing_of(write_table("rows.csv", SOURCE), labels=files, **options)
+    return listing_of(write_table("rows.csv", SOURCE), labels=files, **{"id": ""} | options)
 
 
 def test_ids_and_labels_that_pandas_wrote_as_floats_find_their_rows_and_classes():
@@ -158,7 +160,8 @@ def test_bare_ids_that_another_column_holds_are_refused_until_the_user_chooses(n
 @pytest.mark.parametrize("column", [[0, 1, 2, 3, 4], [11, 12, 13, 14, 15], [2, 2, 3, 3, 3]])
 def test_row_numbers_that_no_column_rivals_are_taken_with_a_note(column):
     listing = listing_of(
-        write_table("rows.csv", SOURCE, other=column), labels=sheet("id,label\n2,sport\n3,world\n")
+        write_table("rows.csv", SOURCE, other=column),
+        labels=sheet("id,label\n0,\n2,sport\n3,world\n"),
     )
     assert listing.labels[2:] == ["sport", "world", None]
     assert "2 rows were matched by their number alone, counted from 0" in " ".join(listing.notes)
@@ -172,3 +175,43 @@ def test_only_row_numbers_are_said_to_count_from_0():
         write_table("rows.csv", SOURCE, id=[*"54321"]), labels=sheet("id,label\n2,sport\n")
     )
     assert "from 0" not in " ".join(named.notes)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\n3,sport\n4,world\n",
+        "id,label\n1,\n3.0,sport\n",
+        "id,label,confidence\n3,sport,0.9\n",
+        "id,label,text\n3,sport,\n4,world,text 3\n",
+    ],
+)
+def test_row_numbers_that_may_count_from_1_are_refused_until_the_user_says(text):
+    with pytest.raises(UsageError, match=r"id 3 means its data row 4 .* or 3 .*id=''"):
+        laid_over(text, id=None)
+    numbered = write_table("rows.csv", SOURCE, id=[1, 2, 3, 4, 5])
+    assert listing_of(numbered, labels="sheet0.csv").labels[2] == "sport"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\n0,\n3,sport\n",
+        "id,label,text\n3,sport,\n4,,text 4\n",
+        "id,label,picked_as\n3,sport,doubtful\n",
+        "id,label,key\n3,sport,a1\n",
+    ],
+)
+def test_row_numbers_are_taken_where_the_table_shows_that_they_count_from_0(text):
+    assert laid_over(text, id=None).labels[2:] == [None, "sport", None]
+
+
+def test_a_run_from_before_that_check_keeps_its_labels(encoders):
+    source = write_table("rows.csv", ["a", "b", *[""] * 8])
+    labels = sheet("id,label\n3,a\n4,b\n")
+    options = {"encoder": encoders["bert"], "out": "run", "verbose": False, "evaluate": False}
+    earlier = SourceDataModule(source, labels=labels)
+    earlier.reading = 2
+    ssl_lightning.fit(earlier, **options)
+    ssl_lightning.fit(source, labels=labels, **options)
+    assert ssl_lightning.Run.open("run").label().table["id"].tolist() == [*"256789"]

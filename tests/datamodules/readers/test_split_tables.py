@@ -62,6 +62,6 @@ def test_test_labels_in_another_coding_are_refused():
 def test_a_pool_and_labels_inside_the_source_are_read_once():
     write_table("data/train.csv", ["a", "b", ""])
     write_table("data/unlabeled.csv", ["", ""])
-    Path("data/train_labels.csv").write_text("id,label\n2,a\n")
+    Path("data/train_labels.csv").write_text("id,label\n0,\n2,a\n")
     listing = listing_of("data", unlabeled="data/unlabeled.csv", labels="data/train_labels.csv")
     assert listing.labels == ["a", "b", "a", None, None]
