@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ssl_lightning.datamodules.datasets.hub import download_shards
 from ssl_lightning.datamodules.readers.listing import Listing
 from ssl_lightning.datamodules.readers.sources import read_source
 from ssl_lightning.datamodules.storage.decoding import RawRows
@@ -20,6 +21,7 @@ from ssl_lightning.runtime.files import cache_folder
 BESIDE_THE_CHECKOUT = Path(__file__).resolve().parents[2] / "shared"
 SHARED = Path(os.environ.get("SSL_LIGHTNING_SHARED", BESIDE_THE_CHECKOUT))
 DATA = SHARED / "data"
+HUB_IDS = {"ag_news": "fancyzhx/ag_news", "cifar10": "uoft-cs/cifar10"}
 TASKS = ("clinc150", "tweet_emotion", "trashnet", "magnetic_tile", "elpv", "emodb", "infant_cry")
 ELEVEN_SETS = ("ag_news", "eurosat", "esc10", "digits", *TASKS)
 
@@ -31,6 +33,15 @@ def unpacked(archive: str) -> Path:
         with tarfile.open(DATA / f"{archive}.tar.gz") as file:
             file.extractall(folder, filter="data")
     return next(folder.iterdir())
+
+
+def official_test_rows(name: str) -> Listing:
+    """Those of one of the ``HUB_IDS``. Without a local copy they are downloaded."""
+    folder = DATA / name
+    if not folder.exists():
+        folder = cache_folder("benchmarks") / name
+        download_shards(HUB_IDS[name], folder)
+    return read_source(next(folder.rglob("test*.parquet")))
 
 
 def _clips(paths: list[Path], labels: list[str]) -> Listing:

@@ -9,9 +9,8 @@ import pandas as pd
 import soundfile
 from PIL import Image
 
-from benchmarks.data import DATA, listing
+from benchmarks.data import listing, official_test_rows
 from ssl_lightning.datamodules.readers.media import decode_audio
-from ssl_lightning.datamodules.readers.sources import read_source
 
 
 class Sizes(NamedTuple):
@@ -45,8 +44,7 @@ def write_inputs(case: str) -> pd.Series:
     if modality == "audio":
         rows = listing("esc10")
     else:
-        folder = DATA / ("ag_news" if modality == "text" else "cifar10")
-        rows = read_source(next(folder.glob("test*.parquet")))
+        rows = official_test_rows("ag_news" if modality == "text" else "cifar10")
     rows = rows.take(np.random.default_rng(0).permutation(len(rows))[: sum(counts.values())])
     inputs = [_saved(item, modality, row) for row, item in enumerate(rows.inputs)]
     table = pd.DataFrame({"id": range(len(rows)), "input": inputs, "label": rows.labels})

@@ -117,9 +117,10 @@ class Job:
         options, defaults = arguments_of(self._model), defaults_of(SSLModule)
         for name in options.keys() - defaults_of(method).keys():
             if options[name] != defaults.get(name):
+                origin = self._ckpt_path if self._saved is None else self.folder.path
                 raise UsageError(
-                    f"{self.folder.path} holds a run of {method.__name__}, which has no "
-                    f"{option(f'model.{name}')}. Leave it out, or choose another {option('out')}."
+                    f"{origin} holds a run of {method.__name__}, which has no "
+                    f"{option(f'model.{name}')}. Leave it out, or start a new run."
                 )
             del options[name]
             self._given["model"]["init_args"].pop(name, None)
