@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from ssl_lightning.encoders import recomputing
 from ssl_lightning.errors import UsageError
 
 LEAKY_SLOPE = 0.1
@@ -28,10 +29,21 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map ``(B, width_in, H, W)`` to ``(B, width, H / stride, W / stride)``."""
+        if x.is_cpu and recomputing.is_worthwhile(x, self.activate[0], self.residual[1]):
+            return self._forward_in_less_memory(x)
         activated = self.activate(x)
         residual = self.residual(activated)
         skipped = x if self.shortcut is None else self.shortcut(activated)
         return residual.add_(skipped)
+
+    def _forward_in_less_memory(self, x: Tensor) -> Tensor:
+        first_norm, _ = self.activate
+        first_convolution, second_norm, _, second_convolution = self.residual
+        with recomputing.activation(x, first_norm, LEAKY_SLOPE) as activated:
+            hidden = first_convolution(activated)
+            skipped = x if self.shortcut is None else self.shortcut(activated)
+        with recomputing.activation(hidden, second_norm, LEAKY_SLOPE) as activated:
+            return second_convolution(activated).add_(skipped)
 
 
 class WideResNet(nn.Sequential):
