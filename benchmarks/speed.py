@@ -1,21 +1,28 @@
 """Whole steps of ``fit`` beside the standard recipe, on WRN-28-2 with 64 + 448 rows.
 
-python -m benchmarks.speed
+python -m benchmarks.speed [--float32]
+
+Each row has a process of its own. To leave a newer CPU only AVX2, pass --float32 and set
+ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2.
 """
 
+import argparse
+import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from lightning.pytorch import Callback, Trainer
 from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import standard
-from benchmarks.common import print_machine, print_table, seconds
+from benchmarks.common import print_machine, print_table, seconds, seconds_once
 from benchmarks.data import DATA
 from ssl_lightning import FixMatch, Outputs, PseudoLabels, Step, reuse_freed_memory
 from ssl_lightning.augment import ImageViews
@@ -31,6 +38,7 @@ ON_GPU = DEVICE.type == "cuda"
 STEPS = 1001 if ON_GPU else 4
 PUBLISHED_REFIT_EVERY = 100
 REFIT_EVERY = PUBLISHED_REFIT_EVERY if ON_GPU else 1
+ACCEPTED = 320  # 70% of 448, filled up to a multiple of 16
 
 
 def accept_share(pseudo: PseudoLabels, share: float) -> PseudoLabels:
@@ -132,37 +140,80 @@ def our_step(*options: str) -> float:
     return (cli.history.timed_seconds - excess) / cli.history.timed_steps
 
 
-def standard_step(bf16: bool) -> float:
-    """The seconds of one step of the standard recipe, in a process of its own."""
-    options = ["--steps=200", "--warmup=20", "--workers=4"] if ON_GPU else ["--steps=3"]
-    if bf16:
-        options.append("--bf16")
-    command = [sys.executable, "-m", "benchmarks.standard", *options]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    return float(done.stdout)
+class Measured(NamedTuple):
+    """The seconds of a step, and the most RAM that its process held."""
+
+    seconds: float
+    gigabytes: float
 
 
-def steps() -> Iterator[list]:
-    """The rows of the table of whole steps."""
-    baseline = standard_step(bf16=False)
+def measure(module: str, *options: str) -> Measured:
+    """Run a module that prints the seconds of a step last."""
+    command = [sys.executable, "-m", module, *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return Measured(float(output.split()[-1]), usage.ru_maxrss * bytes_per_unit / 1e9)
 
-    def row(name: str, taken: float) -> list:
-        return [name, f"{taken:.4g}", f"{baseline / taken:.2f}"]
 
-    yield row("The standard recipe", baseline)
-    if devices.fastest_dtype(DEVICE) == torch.bfloat16:
-        yield row("The same in bf16 and channels-last", standard_step(bf16=True))
-    yield row("FixMatch", our_step())
+def step_flops(with_gradients: int, without: int = 0) -> int:
+    """The operations of a step's convolutions and head, on so many images."""
+    network = standard.wrn_28_2()
+    with FlopCounterMode(display=False) as counter:
+        logits = network(torch.zeros(1, 3, standard.SIDE, standard.SIDE))
+        forward = counter.get_total_flops()
+        logits.sum().backward()
+    return with_gradients * counter.get_total_flops() + without * forward
+
+
+def peak_flops(dtype: torch.dtype) -> float:
+    """The operations a second of a large matrix product, at its best."""
+    size = 8192 if ON_GPU else 2048
+    matrix = torch.randn(size, size, dtype=dtype, device=DEVICE)
+    # A 1x1 convolution is the same product by another library, which some CPUs suit far better.
+    pixels = matrix.view(size // 64, 8, 8, size).permute(0, 3, 1, 2)
+    products = [lambda: matrix @ matrix, lambda: F.conv2d(pixels, matrix[:, :, None, None])]
+    return 2 * size**3 / min(seconds_once(product) for product in products for _ in range(8))
+
+
+def steps(dtype: torch.dtype, peaks: dict[torch.dtype, float]) -> Iterator[list]:
+    """The rows of the table of whole steps, with ours in ``dtype``."""
+    length = ["--steps=200", "--warmup=20", "--workers=4"] if ON_GPU else ["--steps=3"]
+    baseline = measure("benchmarks.standard", *length)
+
+    def row(name: str, step: Measured, flops: int, dtype: torch.dtype = dtype) -> list:
+        times_faster = f"{baseline.seconds / step.seconds:.2f}"
+        share = f"{flops / step.seconds / peaks[dtype]:.0%}"
+        return [name, f"{step.seconds:.4g}", times_faster, flops // 10**9, share, step.gigabytes]
+
+    def ours(*options: str) -> Measured:
+        precision = f"--model.mixed_precision={dtype == torch.bfloat16}"
+        return measure("benchmarks.speed", "--only", precision, *options)
+
+    joint = step_flops(standard.LABELED + 2 * standard.UNLABELED)
+    every_row = step_flops(standard.LABELED + standard.UNLABELED, standard.UNLABELED)
+    most_rows = step_flops(standard.LABELED + ACCEPTED, standard.UNLABELED)
+    if ON_GPU:  # which leaves no rejected row out
+        most_rows = every_row
+
+    yield row("The standard recipe", baseline, joint, torch.float32)
+    if dtype == torch.bfloat16:
+        in_bf16 = measure("benchmarks.standard", *length, "--bf16")
+        yield row("The same in bf16 and channels-last", in_bf16, joint)
+    yield row("FixMatch", ours(), joint)
     own_pass = "--model.weak_pass=eval"
-    all_accepted = our_step(own_pass, "--model.threshold=0")
-    yield row("FixMatch, weak_pass eval, every row accepted", all_accepted)
-    most_accepted = our_step(own_pass, "--model=benchmarks.speed.FixMatchAtRate")
-    yield row("FixMatch, weak_pass eval, 70% accepted", most_accepted)
+    all_accepted = ours(own_pass, "--model.threshold=0")
+    yield row("FixMatch, weak_pass eval, every row accepted", all_accepted, every_row)
+    most_accepted = ours(own_pass, "--model=benchmarks.speed.FixMatchAtRate")
+    yield row("FixMatch, weak_pass eval, 70% accepted", most_accepted, most_rows)
     pablo = [
         "--trainer.callbacks+=benchmarks.speed.PabLOAtRate",
         f"--trainer.callbacks.every={REFIT_EVERY}",
     ]
-    yield row("FixMatch + PabLO, 70% accepted", our_step(*pablo))
+    yield row("FixMatch + PabLO, 70% accepted", ours(*pablo), most_rows)
 
 
 def refit_seconds() -> tuple[float, float]:
@@ -214,8 +265,26 @@ def parts() -> Iterator[list]:
     yield row("The same, beside PIL's RandAugment and Cutout alone", distortions, ours)
 
 
-if __name__ == "__main__":
-    reuse_freed_memory()  # as the commands do
+def main(float32: bool) -> None:
+    """Print the matrix product's speed, and both tables."""
     print_machine()
-    print_table(["Step", "Seconds", "Times faster"], steps())
+    dtype = torch.float32 if float32 else devices.fastest_dtype(DEVICE)
+    peaks = {one: peak_flops(one) for one in (torch.float32, dtype)}
+    print_table(["Matrix product", "GFLOP/s"], [[one, peak / 1e9] for one, peak in peaks.items()])
+    header = ["Step", "Seconds", "Times faster", "GFLOP", "Share of the peak", "Peak RAM, GB"]
+    print_table(header, steps(dtype, peaks))
     print_table(["Part", "Baseline, ms", "Ours, ms", "Times faster"], parts())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Time whole steps beside the standard recipe.")
+    parser.add_argument("--float32", action="store_true", help="even where the hardware has bf16")
+    parser.add_argument(
+        "--only", nargs=argparse.REMAINDER, help="print the seconds of a step with these options"
+    )
+    arguments = parser.parse_args()
+    reuse_freed_memory()  # as the commands do
+    if arguments.only is None:
+        main(arguments.float32)
+    else:
+        print(our_step(*arguments.only))
