@@ -12,6 +12,7 @@ from ssl_lightning.runs.reproduce.queue import choose_rows, jobs_of, most_wanted
 from ssl_lightning.runs.reproduce.runner import Runner
 from ssl_lightning.runtime.files import deliver
 
+DEFAULT_SEEDS = 3
 LOCAL_OPTIONS = (
     "--data.source",
     "--data.num_workers",
@@ -24,7 +25,7 @@ FIT_PREFIXES = ("--data", "--model", "--trainer", "--checkpoint_seconds")
 def reproduce(
     fit_options: Sequence[str] = (),
     only: str = "",
-    seeds: int = 3,
+    seeds: int | None = None,
     jobs: int = 1,
     minutes: float = math.inf,
     method: Sequence[str] = (),
@@ -38,13 +39,13 @@ def reproduce(
 ) -> None:
     """Run the most wanted jobs that have no result, and print the table; see ``--help``."""
     for name, value in {"--seeds": seeds, "--jobs": jobs, "--minutes": minutes}.items():
-        require(value > 0, name, value, "above 0")
+        require(value is None or value > 0, name, value, "above 0")
     require(output is None or output.lower().endswith(".csv"), "--output", output, "a .csv file")
     local_options, overrides = _sort_options(fit_options)
     own_results = Path(results or Path(root) / "results").expanduser()
     folders = [own_results] if again else [records.SHIPPED, own_results]
     rows = choose_rows(only, method)
-    every_job = jobs_of(rows, seeds, overrides)
+    every_job = jobs_of(rows, seeds or DEFAULT_SEEDS, overrides)
     queue = every_job
     if index is not None:
         require(0 <= index < len(queue), "--index", index, f"from 0 to {len(queue) - 1}")
@@ -69,7 +70,8 @@ def reproduce(
         failures = runner.run(waiting, 60 * minutes)
 
     done = records.read_results(folders, overrides)
-    lines = records.table(rows, [*done.values()])
+    counted = [run for run in done.values() if seeds is None or run["seed"] < seeds]
+    lines = records.table(rows, counted)
     if overrides:  # a variant must not pass for a reproduction
         lines = [line | {"published": ""} for line in lines]
     if output:

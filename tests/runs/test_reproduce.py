@@ -127,6 +127,23 @@ def test_the_table_has_the_mean_and_the_sample_deviation_of_the_seeds(monkeypatc
         "row,labels,published,mean,sd,seeds,commit,device",
         "cifar10 FixMatch,250,88.15,87.00,4.24,2,abc,H100",  # 90 and 84: sqrt(3^2 + 3^2)
     ]
+    command("reproduce --table --seeds 1 --output first.csv")
+    first = read_csv("first.csv")[0]
+    assert (first["mean"], first["sd"], first["seeds"]) == ("90.00", "", "1")
+
+
+def test_ablations_and_a_users_method_share_the_settings_of_the_papers_main_rows():
+    rows = queue.choose_rows("^cifar10 (FixMatch|FreeMatch|my.Method)", ["my.Method"])
+    assert rows[-1].method == "my.Method"
+    assert all("--model.warmup=0" in Job(row, 0).arguments for row in rows)
+
+
+def test_a_checkout_without_git_asks_for_the_commit(monkeypatch):
+    Path(".git").mkdir()
+    monkeypatch.setattr(results, "__file__", str(Path("a/b/c/results.py").absolute()))
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UsageError, match="--commit"):
+        command("reproduce")
 
 
 def test_the_manuals_tables_are_made_from_the_committed_results():
@@ -160,6 +177,14 @@ def test_a_failed_job_is_named_with_its_cause(capsys):
         "Failed cifar10 FixMatch, seed 0: Error: Found no copy of CIFAR10"
         in capsys.readouterr().out
     )
+
+
+def test_a_killed_job_is_named_with_its_signal(monkeypatch, capsys):
+    killed = SimpleNamespace(poll=lambda: -9, returncode=-9)
+    monkeypatch.setattr(runner, "subprocess", SimpleNamespace(Popen=lambda *_, **__: killed))
+    with pytest.raises(SystemExit, match="1 failed"):
+        command(r"reproduce --only=^cifar10\sFixMatch$ --seeds=1")
+    assert "seed 0: Killed" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

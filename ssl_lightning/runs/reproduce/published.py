@@ -85,7 +85,7 @@ def _pablo_ablation_rows() -> Iterator[Row]:
         cheaper = (f"--model={method}", "--model.weak_pass=batch", "--model.warmup=0")
         yield Row("cifar10", "", f"{method}, weak pass on batch statistics", cheaper, alone)
     accumulation = ("--trainer.callbacks+=Accumulation",)
-    yield Row("cifar10", "", "FixMatch + accumulation", accumulation, 66.30)
+    yield Row("cifar10", "", "FixMatch + accumulation", accumulation, 66.30, PABLO_CODE)
 
     no_accumulation = _pablo("cifar10", accumulate=False)
     ablations = {"no accumulation": (no_accumulation, PABLO_WITHOUT_ACCUMULATION)}
@@ -97,7 +97,8 @@ def _pablo_ablation_rows() -> Iterator[Row]:
     for column, method in enumerate(("FixMatch", "FreeMatch")):
         for name, (changes, figures) in ablations.items():
             options = (f"--model={method}", *changes)
-            yield Row("cifar10", "", f"{method} + PabLO, {name}", options, figures[column])
+            row_name = f"{method} + PabLO, {name}"
+            yield Row("cifar10", "", row_name, options, figures[column], PABLO_CODE)
 
 
 def _semireward_setting(recipe: str, labels: int | None) -> tuple[str, ...]:

@@ -33,11 +33,13 @@ def choose_rows(pattern: str, own_methods: Sequence[str]) -> list[Row]:
         pattern: A regular expression.
         own_methods: Class paths. Each gets a row in every published setting.
     """
-    settings = {(row.recipe, row.setting): row for row in PUBLISHED_ROWS}.values()
+    first_rows: dict[tuple[str, str], Row] = {}
+    for row in PUBLISHED_ROWS:
+        first_rows.setdefault((row.recipe, row.setting), row)
     own = [
         replace(row, method=path, options=(f"--model={path}",), published=None)
         for path in own_methods
-        for row in settings
+        for row in first_rows.values()
     ]
     try:
         rows = [row for row in [*ROWS, *own] if re.search(pattern, row.name)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ssl_lightning.errors import UsageError
+from ssl_lightning.errors import UsageError, option
 from ssl_lightning.runs.reproduce.row import Job, Row
 from ssl_lightning.runtime.run_folder import RunFolder, read_json
 
@@ -28,7 +28,13 @@ def current_commit() -> str:
     if not (checkout / ".git").exists():
         return f"v{version('ssl-lightning')}"
     describe = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--exclude=*"]
-    return subprocess.run(describe, capture_output=True, text=True, check=True).stdout.strip()
+    try:
+        return subprocess.run(describe, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError) as error:  # as in many a container
+        raise UsageError(
+            f"git cannot tell the commit of {checkout}, which each result records. "
+            f"Name it with {option('commit')}."
+        ) from error
 
 
 def result_of(

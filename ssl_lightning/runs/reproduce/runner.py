@@ -104,6 +104,9 @@ class Runner:
         exit_code = ended.process.returncode
         if exit_code > 128:  # the cluster told it to stop, which goes for the queue too
             raise SystemExit(exit_code)
+        if exit_code < 0:  # its log ends without a cause
+            self._fail(job, f"{signal.strsignal(-exit_code)}, perhaps for lack of memory.")
+            return
         if exit_code:
             output = ended.log_file.read_text(encoding="utf-8", errors="replace")
             last_line = output.strip().rpartition("\n")[2]
