@@ -43,6 +43,7 @@ class SSLModule(ModuleBase):
     whitens_features: ClassVar[bool] = False  # helps to find neighbours, and harms a plain head
     learns_by_steps: ClassVar[bool] = True  # False: start_network does all, on features as stored
     is_calibrated: ClassVar[bool] = False  # its softmax is the chance of being right
+    compiles_by_default: ClassVar[bool] = True  # False: it has not yet been tested on a GPU
     chooses_encoder: ClassVar[bool] = False  # and reads class names; see pipeline.blocks
     needs_held_out = False  # asks for cal and th rows
 

@@ -33,7 +33,8 @@ class SharedOptions(TypedDict, total=False):
         mixed_precision: Run the encoder in bfloat16 where the hardware has it; on by default.
         skip_rejected: On a CPU, leave rejected rows out of the pass with gradients; on by default.
         compile_step: Use ``torch.compile``. On by default for long image runs on CUDA. False also
-            turns off capturing the step as one CUDA graph.
+            turns off capturing the step as one CUDA graph. Methods that have not been tested on a
+            GPU do neither unless this is True.
         schedule: After the warm-up, FixMatch's cosine, or a straight line to zero.
         weak_pass: How the weak view is scored. "eval", with running batch-norm statistics;
             "batch", with those of this step's pass with gradients; "joint", inside that pass, as

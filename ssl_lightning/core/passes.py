@@ -152,12 +152,20 @@ class Passes:
         return network.encoder
 
 
-def _compiles(module: "SSLModule", images_on_gpu: bool) -> bool:
+def stays_eager(module: "SSLModule") -> bool:
+    """Whether ``compile_step``, or else the method, rules out compiling and CUDA graphs."""
     wanted = module.options["compile_step"]
-    if wanted is None:
+    return not (module.compiles_by_default if wanted is None else wanted)
+
+
+def _compiles(module: "SSLModule", images_on_gpu: bool) -> bool:
+    if stays_eager(module):
+        return False
+    if module.options["compile_step"] is None:
         is_long = module.steps >= STEPS_WORTH_COMPILING
-        wanted = images_on_gpu and is_long and compiling.can_compile(module.device)
-    if wanted and (tool := compiling.missing_tool(module.device)):
+        if not (images_on_gpu and is_long and compiling.can_compile(module.device)):
+            return False
+    if tool := compiling.missing_tool(module.device):
         log.warning("Compiling needs %s, so training goes on without it, more slowly.", tool)
         return False
-    return wanted
+    return True

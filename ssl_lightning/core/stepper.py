@@ -13,7 +13,7 @@ from ssl_lightning.core import capture, optimization, promises
 from ssl_lightning.core.batch import Batch, PseudoLabels
 from ssl_lightning.core.method_checks import check_method, describe
 from ssl_lightning.core.network import layers_in_eval, train_all_but
-from ssl_lightning.core.passes import Passes
+from ssl_lightning.core.passes import Passes, stays_eager
 from ssl_lightning.core.step import Step, StepResult
 from ssl_lightning.errors import UsageError
 from ssl_lightning.runtime.seeds import StepStream, reseed
@@ -193,7 +193,7 @@ class Stepper:
     def _can_capture(self) -> bool:
         module = self._module
         has_fixed_shapes = module.spec.modality == "image" and not module.pipeline.is_frozen
-        if module.options["compile_step"] is False or not has_fixed_shapes:
+        if stays_eager(module) or not has_fixed_shapes:
             return False
         parts = [module, module.data.views, *module.network.modules()]
         return capture.can_capture(module.trainer, parts)

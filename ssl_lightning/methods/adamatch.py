@@ -29,6 +29,7 @@ class AdaMatch(SSLModule):
     """
 
     gradient_views = ("strong", "labeled_strong")
+    compiles_by_default = False
 
     def __init__(self, relative_threshold: float = 0.9, **options: Unpack[ModuleOptions]) -> None:
         super().__init__(**options)

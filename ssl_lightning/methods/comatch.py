@@ -32,6 +32,7 @@ class CoMatch(FixMatch):
     """
 
     gradient_views = ("strong", "strong2")
+    compiles_by_default = False
 
     def __init__(
         self, threshold: float = 0.95, contrast_weight: float = 1, **options: Unpack[ModuleOptions]

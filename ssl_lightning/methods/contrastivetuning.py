@@ -73,6 +73,7 @@ class ContrastiveTuning(SSLModule):
     """
 
     gradient_views = ()
+    compiles_by_default = False
     has_pseudo_labels = False
     is_calibrated = True
     capturable = False  # a new head has new tensors

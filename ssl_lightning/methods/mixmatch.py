@@ -29,6 +29,7 @@ class MixMatch(SSLModule):
     """
 
     gradient_views = ()
+    compiles_by_default = False
 
     def __init__(
         self,

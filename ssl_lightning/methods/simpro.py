@@ -27,6 +27,7 @@ class SimPro(FixMatch):
     """
 
     ignores_rejected_rows = True
+    compiles_by_default = False
     label_counts: Tensor  # (C,), in all labeled batches so far, however those are sampled
 
     def __init__(

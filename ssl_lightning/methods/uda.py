@@ -27,6 +27,7 @@ class UDA(FixMatch):
     """
 
     ignores_rejected_rows = True
+    compiles_by_default = False
 
     def __init__(
         self,

@@ -28,6 +28,7 @@ class VAT(SSLModule):
     """
 
     gradient_views = ()
+    compiles_by_default = False
     has_pseudo_labels = False
 
     def __init__(

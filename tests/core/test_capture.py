@@ -11,6 +11,7 @@ import ssl_lightning as ssl
 from ssl_lightning.augment import ImageViews, image_ops
 from ssl_lightning.callbacks import Accumulation, PabLO, SemiReward
 from ssl_lightning.core import capture
+from ssl_lightning.runtime import compiling
 
 STEPS = 12
 CLOSE = dict.fromkeys(["atol", "rtol"], 5e-3 if torch.cuda.is_available() else 2e-4)
@@ -82,12 +83,21 @@ def trained(method, *callbacks, options=None, **settings):
         ("SimPro", {"threshold": 0.5}, lambda: []),
     ],
 )
-def test_replayed_steps_equal_eager_ones(name, settings, plugins, replays):
+def test_replayed_steps_equal_eager_ones(name, settings, plugins, replays, monkeypatch):
+    monkeypatch.setattr(getattr(ssl, name), "compiles_by_default", True)
     eager = trained(getattr(ssl, name), *plugins(), compile_step=False, **settings)
     assert not replays
     replayed = trained(getattr(ssl, name), *plugins(), **settings)
     assert len(replays) == STEPS - capture.WARM_UP_STEPS
     assert_close(replayed, eager, **CLOSE)
+
+
+def test_a_method_that_no_gpu_has_tested_is_captured_only_on_request(replays, monkeypatch):
+    monkeypatch.setattr(compiling, "compiled", lambda function, graphs: function)
+    trained(ssl.UDA)
+    assert not replays
+    trained(ssl.UDA, compile_step=True)
+    assert replays
 
 
 class Counts(ssl.FixMatch):
