@@ -91,7 +91,8 @@ class SemiReward(Plugin):
         if not self._is_fitted or witnesses.is_outdated(batch.number):
             keys = pl_module.seed, batch.number, pl_module.global_rank, StepStream.SEMIREWARD
             reseed(pl_module.device, *keys)
-            lesson = witnesses.refit()
+            with pl_module.stepper.threads.unlimited():
+                lesson = witnesses.refit()
             for _ in range(witnesses.updates_per_refit):
                 self.learn(*lesson)
             self._is_fitted = True

@@ -15,7 +15,7 @@ from ssl_lightning.runtime.seeds import GeneratorStates
 class Stepwise(Callback):
     """What every Trainer of an ``SSLModule`` gets. It changes nothing within a step.
 
-    - The caller's random generators are given back as they were.
+    - The caller's random generators and number of threads are given back as they were.
     - An optimiser that was made before the network gets its weights, and schedulers count steps.
     - Without validation, ``ModelCheckpoint`` and ``EarlyStopping`` still act at its interval.
     """
@@ -34,6 +34,11 @@ class Stepwise(Callback):
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         self._give_generators_back()
+        self.on_train_end(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if stepper := vars(pl_module).get("stepper"):
+            stepper.threads.give_back()
 
     def _give_generators_back(self) -> None:
         if self._generators:
