@@ -1,6 +1,7 @@
 """A finished model's predictions for rows that it has not learned from."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ssl_lightning.datamodules.own import OwnDataModule
 from ssl_lightning.methods import HeadEnsemble
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runs.side_training import SideRuns
+from ssl_lightning.runtime.forking import results_of
 from ssl_lightning.runtime.progress import progress_bar
 from ssl_lightning.selection.heads import NO_FOLD
 
@@ -34,23 +36,18 @@ class Evaluation(NamedTuple):
 
 def evaluate(model: SSLModule, data: SSLDataModule, side_runs: SideRuns) -> Evaluation:
     """Predict the test rows, or else cross-validate. On cached features, add the baseline."""
-    is_cheap = model.pipeline.is_frozen
     folds: list[SSLDataModule] = []
-    if is_cheap and isinstance(data, OwnDataModule) and not len(data.splits["test"]):
+    if (
+        model.pipeline.is_frozen
+        and isinstance(data, OwnDataModule)
+        and not len(data.splits["test"])
+    ):
         folds = [*data.folds()]
     if isinstance(model, HeadEnsemble):
         columns = _cross_validate_heads(model, data, folds) if folds else _test_heads(model, data)
-    elif folds:
-        columns = _train_and_predict(side_runs, model, folds, "Cross-validating")
     else:
-        columns = predict_rows(model, data, data.splits["test"])
-
+        columns = _test_by_side_runs(model, data, folds, side_runs)
     rows = columns["rows"]
-    used_pool = model.uses_pool and model.spec.pool_size > 0
-    if is_cheap and used_pool and len(rows):
-        splits = [_with_all_labels(fold) for fold in folds or [data]]
-        baseline = _train_and_predict(side_runs.labels_only(), model, splits, "Labels only")
-        columns["labels_only"] = baseline["predicted"]
     columns["true"] = data.targets[rows]
     columns["units"] = torch.from_numpy(data.units[rows.numpy()])
     return Evaluation(columns, bool(folds))
@@ -102,16 +99,37 @@ def _test_heads(model: HeadEnsemble, data: SSLDataModule) -> Columns:
     return columns
 
 
-def _train_and_predict(
-    side_runs: SideRuns, main: SSLModule, folds: Sequence[SSLDataModule], activity: str
+def _test_by_side_runs(
+    model: SSLModule, data: SSLDataModule, folds: Sequence[SSLDataModule], side_runs: SideRuns
 ) -> Columns:
-    """For each fold, train a new model and predict that fold's test rows."""
-    hidden = {"disable": True} if len(folds) < 2 else {}
-    parts = [
-        predict_rows(side_runs.train(main, fold), fold, fold.splits["test"])
-        for fold in progress_bar(activity, "runs", iterable=folds, **hidden)
-    ]
-    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+    """A new model for each fold, if there are any, and on features each split's baseline."""
+    runs = [(side_runs, fold) for fold in folds]
+    used_pool = model.uses_pool and model.spec.pool_size > 0
+    if model.pipeline.is_frozen and used_pool and (folds or len(data.splits["test"])):
+        runs += [(side_runs.labels_only(), _with_all_labels(split)) for split in folds or [data]]
+    tasks = [partial(_train_and_predict, model, *run) for run in runs]
+    hidden = {} if folds else {"disable": True}
+    bar = progress_bar(
+        "Cross-validating", "runs", iterable=results_of(tasks), total=len(tasks), **hidden
+    )
+    parts = [*bar]
+    of_method, of_baseline = parts[: len(folds)], parts[len(folds) :]
+    columns = _joined(of_method) if folds else predict_rows(model, data, data.splits["test"])
+    if of_baseline:
+        columns["labels_only"] = _joined(of_baseline)["predicted"]
+    return columns
+
+
+def _train_and_predict(
+    main: SSLModule, side_runs: SideRuns, data: SSLDataModule
+) -> dict[str, np.ndarray]:
+    """Train a new model on ``data``, and predict its test rows."""
+    columns = predict_rows(side_runs.train(main, data), data, data.splits["test"])
+    return {name: column.numpy() for name, column in columns.items()}
+
+
+def _joined(parts: Sequence[dict[str, np.ndarray]]) -> Columns:
+    return {name: torch.tensor(np.concatenate([part[name] for part in parts])) for name in parts[0]}
 
 
 def _with_all_labels(data: SSLDataModule) -> SSLDataModule:

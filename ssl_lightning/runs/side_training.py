@@ -16,6 +16,7 @@ from ssl_lightning.callbacks.checkpoints import val_score
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.methods import Supervised
 from ssl_lightning.module import SSLModule
+from ssl_lightning.runtime import caller
 from ssl_lightning.runtime.arguments import arguments_of
 
 # What the labels-only baseline takes over from the run's method.
@@ -101,7 +102,8 @@ class SideRuns:
             enable_model_summary=False,
             **options,
         )
-        trainer.fit(model, data)
+        with caller.seeded(main.seed):
+            trainer.fit(model, data)
         return model.to(main.device)
 
 
