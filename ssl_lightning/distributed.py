@@ -19,7 +19,8 @@ def rank() -> int:
 
 def shard(rows: Tensor) -> Tensor:
     """This rank's contiguous share of ``rows``; shares differ in length by at most one."""
-    return rows.tensor_split(world_size())[rank()]
+    ranks = world_size()
+    return rows if ranks == 1 else rows.tensor_split(ranks)[rank()]
 
 
 def mean_over_ranks(value: Tensor) -> Tensor:

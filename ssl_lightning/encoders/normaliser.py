@@ -9,6 +9,9 @@ from ssl_lightning.encoders.base import Encoder
 MAX_AXES = 256
 LENGTH = 10.0  # lets a linear head reach confident predictions in a few hundred steps
 REGRESSION_LENGTH = 3.0
+# Within these, all axes of the scatter matrix take less time than an estimate of the largest.
+MAX_EXACT_WIDTH = 768
+MIN_EXACT_ROWS = 1_500
 
 
 class FeatureNormaliser(Encoder):
@@ -47,7 +50,7 @@ class FeatureNormaliser(Encoder):
 
         rank = min(self.num_outputs, len(features) - 1)
         directions = F.normalize(centred) * weights.sqrt()[:, None]
-        _, singular_values, axes = torch.svd_lowrank(directions, rank, niter=2)
+        singular_values, axes = _principal_axes(directions, rank)
         if labeled is not None:
             # Axes above the knee, two for each class, are whitened; the rest keep their ratios.
             knee = singular_values[min(2 * self.num_classes, rank // 2)]
@@ -76,3 +79,12 @@ class FeatureNormaliser(Encoder):
         if self.num_classes > 1:
             return LENGTH * F.normalize(projected)
         return REGRESSION_LENGTH * projected  # the distance from the mean is part of the answer
+
+
+def _principal_axes(rows: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """The ``(rank,)`` largest singular values of ``(N, D)`` rows, and their ``(D, rank)`` axes."""
+    if rows.shape[1] > MAX_EXACT_WIDTH or len(rows) < MIN_EXACT_ROWS:
+        _, singular_values, axes = torch.svd_lowrank(rows, rank, niter=2)
+        return singular_values, axes
+    variances, axes = torch.linalg.eigh(rows.T @ rows)
+    return variances.flip(0)[:rank].clamp(min=0).sqrt(), axes.flip(1)[:, :rank]

@@ -76,7 +76,8 @@ class Heads(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Map ``(B, D)`` features to ``(B, H, O)`` outputs."""
-        return (self.embed(features) @ self.weights).transpose(0, 1) + self.biases
+        # As one wide product: a batch of narrow ones takes several times as long on a CPU.
+        return torch.einsum("bd,hdo->bho", self.embed(features), self.weights) + self.biases
 
     def can_hold_out(self, targets: Tensor) -> Tensor:
         """For each labeled row, whether heads that are fitted without it could get it right."""
