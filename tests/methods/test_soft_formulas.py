@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import ssl_lightning as ssl
 from ssl_lightning.core.tasks import Classification
+from ssl_lightning.methods.vat import WhitenedBall
 
 
 class HandStep(dict):
@@ -80,12 +81,32 @@ def test_vat_moves_along_the_normal_of_a_linear_boundary():
 
     # Both rows lie on the boundary, 5 from their mean. So epsilon is 0.5, and moves a logit by 2.5.
     step = HandStep(inputs={"weak": [[4.0, -3.0], [-4.0, 3.0]]}, network=network)
-    model = built(ssl.VAT, entropy_weight=0.5)
+    model = built(ssl.VAT, radius=0.1, entropy_weight=0.5)
     pseudo = model.propose(step)
     moved = 1 / (1 + math.exp(-2.5))
     divergence = entropy([0.5, 0.5], [moved, 1 - moved]) - math.log(2)
     assert model.unlabeled_loss(step, pseudo).item() == pytest.approx(divergence, rel=1e-4)
     assert model.regularise(step, pseudo).item() == pytest.approx(0.5 * math.log(2))
+
+
+def test_vat_measures_the_change_of_an_image_after_zca():
+    # With every cyclic shift in the batch, the covariance is exactly the same at every place.
+    generator = torch.Generator().manual_seed(0)
+    originals = torch.randn(8, 2, 2, 3, generator=generator).cumsum(dim=1).cumsum(dim=3)
+    shifts = [(down, right) for down in range(2) for right in range(3)]
+    images = torch.cat([originals.roll(shift, dims=(2, 3)) for shift in shifts])
+    variances, axes = torch.linalg.eigh(images.flatten(1).T.cov(correction=0))
+    unwhiten = axes * variances.sqrt() @ axes.T
+    gradient = torch.randn(images.shape, generator=generator)
+    whitened_change = 0.5 * 12**0.5 * nn.functional.normalize(gradient.flatten(1) @ unwhiten)
+    found = WhitenedBall(images, radius=0.5).steepest_change(1e-9 * gradient)
+    assert_close(found.flatten(1), whitened_change @ unwhiten, atol=1e-4, rtol=1e-4)
+
+
+def test_vat_leaves_a_batch_of_equal_images_as_it_is():
+    ball = WhitenedBall(torch.ones(4, 1, 8, 8), radius=0.1)
+    assert not ball.steepest_change(torch.ones(4, 1, 8, 8)).any()
+    assert not ball.random_change().any()
 
 
 def comatch():

@@ -16,7 +16,12 @@ USB_SCHEDULE = ("--trainer.max_steps=1048576", "--trainer.val_check_interval=512
 USB_OPTIONS = {
     "MixMatch": ("--data.unlabeled_batch=64", "--model.alpha=0.5", "--model.unlabeled_weight=100"),
     "UDA": (),
-    "VAT": ("--data.unlabeled_batch=64", "--model.entropy_weight=0.06"),
+    "VAT": (
+        "--data.unlabeled_batch=64",
+        "--model.entropy_weight=0.06",
+        "--model.whiten_images=false",
+        "--model.radius=0.11",  # an epsilon of 6 on 3,072 standardised values
+    ),
     "CoMatch": (),
     "AdaMatch": ("--model.relative_threshold=0.95",),
 }
