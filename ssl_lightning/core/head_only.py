@@ -28,4 +28,5 @@ class HeadOnly(Network):
         self.idle_weight = nn.Parameter(torch.zeros(()))  # DDP and optimisers need one
 
     def forward(self, inputs: Tensor, encode: Callable[[Tensor], Tensor] | None = None) -> Outputs:
-        return Outputs(self.head.basis.place(inputs)[:, :-1], self.head(inputs))
+        places = self.head.basis.place(inputs)
+        return Outputs(places[:, :-1], self.head.at(places))

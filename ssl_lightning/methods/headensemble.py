@@ -1,6 +1,7 @@
 """HeadEnsemble, the default method on frozen features."""
 
 import logging
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +20,7 @@ from ssl_lightning.runtime.seeds import Stream, random_stream
 from ssl_lightning.selection import heads
 
 MIN_SHOWN_SHARE = 0.05
+CENTRE_ROWS = 500
 
 _logger = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ class HeadEnsemble(SSLModule):
     learns_by_steps = False
     is_calibrated = True
     chooses_encoder = True
+    keeps_fits = False  # set where an evaluation follows, which uses them and lets them go
+    _kept_fitter: heads.HeadFitter | None = None
 
     def __init__(
         self,
@@ -89,41 +93,65 @@ class HeadEnsemble(SSLModule):
 
     def start_network(self, data: TrainingData, labeled: Tensor) -> None:
         """Fit the heads. Every rank does, and DDP then gives all of them the first one's."""
-        fitted = self.fit_heads(data, labeled)
+        fitter = self._new_fitter(data, labeled)
+        fitted = fitter.fit()
         self.network.head.load_state_dict(fitted.head.state_dict())
         if distributed.rank() == 0:
             _logger.info("Heads: %s.", _describe(fitted.weights))
+            self._kept_fitter = fitter if self.keeps_fits else None
 
-    def fit_heads(self, data: TrainingData, labeled: Tensor, use_pool: bool = True) -> heads.Fitted:
-        """A new head from the ``(L,)`` rows ``labeled``. The model is left as it is."""
-        blocks = self._features(data, labeled, use_pool)
-        return heads.fit_heads(blocks, self._labels(data, labeled), self.seed)
+    def labels_only_head(self, data: TrainingData) -> heads.MixedHead:
+        """The mix of the heads that draw no pseudo-label. The model is left as it is."""
+        return self._take_fitter(data).fit(reads_pool=False).head
 
     def cross_validate(
-        self, data: TrainingData, labeled: Tensor, folds: Tensor
+        self, data: TrainingData, labeled: Tensor, folds: Tensor | None
     ) -> heads.CrossValidated:
-        """Predict each of the ``(L,)`` ``folds`` of ``labeled`` from the others; -1 is no fold."""
+        """Predict each fold of the ``(L,)`` rows ``labeled`` from the others.
+
+        Args:
+            data: What the model was fitted on.
+            labeled: Without ``folds``, these are all of its labeled rows, in its order.
+            folds: ``(L,)``, with -1 for no fold. None takes those that chose the model's mix,
+                whose fits can be used again.
+        """
+        committee = None
+        if folds is None and len(labeled) <= heads.MAX_LABELED_ROWS:
+            committee = self._take_fitter(data).committee
+            folds = committee.folds
+        self._kept_fitter = None
         blocks = self._features(data, labeled)
-        labels = self._labels(data, labeled)
+        offers: Sequence[heads.Offer] = [tuple(range(len(blocks)))]
+        in_use, gains = offers[0], None
         trial = self.pipeline.trial
         # A trial on a sample had hundreds of labels, which a choice between two hardly flatters.
-        if trial is None or not trial.has_seen(labeled):
-            return heads.cross_validate(blocks, labels, folds, seed=self.seed)
-        candidates = trial.candidates(labeled, in_use=blocks)
-        return heads.cross_validate(
-            candidates, labels, folds, trial.offers, trial.expected_gains, self.seed
-        )
+        if trial is not None and trial.has_seen(labeled) and len(labeled) <= heads.TRIAL_ROWS:
+            blocks = trial.candidates(labeled, in_use=blocks)
+            offers, in_use, gains = trial.offers, trial.chosen, trial.expected_gains
+        committees = {} if committee is None else {in_use: committee}
+        labels = self._labels(data, labeled)
+        return heads.cross_validate(blocks, labels, folds, offers, gains, self.seed, committees)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:  # type: ignore[override]
         """Nothing is left to learn."""
         return 0 * self.network.get_parameter("idle_weight")
 
-    def _features(
-        self, data: TrainingData, labeled: Tensor, use_pool: bool = True
-    ) -> list[heads.Features]:
+    def _new_fitter(self, data: TrainingData, labeled: Tensor) -> heads.HeadFitter:
+        blocks = self._features(data, labeled)
+        return heads.HeadFitter(blocks, self._labels(data, labeled), self.seed)
+
+    def _take_fitter(self, data: TrainingData) -> heads.HeadFitter:
+        """The one that set-up has kept, or else its like, so that the figures are the same."""
+        fitter, self._kept_fitter = self._kept_fitter, None
+        if fitter is None:
+            fitter = self._new_fitter(data, data.splits["labeled"])
+            fitter.fit()
+        return fitter
+
+    def _features(self, data: TrainingData, labeled: Tensor) -> list[heads.Features]:
         pool = data.splits["unlabeled"]
-        limit = heads.MAX_POOL_ROWS if use_pool else 0
-        pool = pool[heads.sample(len(pool), limit, random_stream(self.seed, Stream.HEADS, 1))]
+        rng = random_stream(self.seed, Stream.HEADS, 1)
+        pool = pool[heads.sample(len(pool), heads.MAX_POOL_ROWS, rng)]
         unlabeled = data.inputs(pool).cpu()
         if self.spec.modality == "tensor" and len(pool):
             unlabeled = _without_stray_rows(unlabeled)
@@ -140,7 +168,8 @@ class HeadEnsemble(SSLModule):
 
 def _without_stray_rows(rows: Tensor) -> Tensor:
     """One such row would set the scale and the principal axes of all the others."""
-    distances = (rows - rows.median(dim=0).values).float().norm(dim=1)
+    centre = rows[:: 1 + len(rows) // CENTRE_ROWS].median(dim=0).values
+    distances = (rows - centre).float().norm(dim=1)
     return rows[torch.from_numpy(is_usual(distances.numpy()))]
 
 

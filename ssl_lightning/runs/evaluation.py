@@ -11,6 +11,7 @@ from torch import Tensor
 from ssl_lightning.core.data import LEARNED_SPLITS
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.own import OwnDataModule
+from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.methods import HeadEnsemble
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runs.side_training import SideRuns
@@ -76,10 +77,12 @@ def _cross_validate_heads(
 ) -> Columns:
     """All folds at once, with the labels-only heads beside them. It takes no Trainer."""
     tested = torch.cat([fold.splits["test"] for fold in folds])
-    labeled = torch.cat([tested, *(fold.splits["labeled"] for fold in folds)]).unique()
-    numbers = torch.full_like(labeled, NO_FOLD)
-    for number, fold in enumerate(folds):  # a fold also leaves out the copies of its test rows
-        numbers[~torch.isin(labeled, fold.splits["labeled"])] = number
+    labeled, numbers = data.splits["labeled"], None
+    if (data.origin_of(labeled.numpy()) >= Origin.PICKED).any():  # these need folds of their own
+        labeled = torch.cat([tested, *(fold.splits["labeled"] for fold in folds)]).unique()
+        numbers = torch.full_like(labeled, NO_FOLD)
+        for number, fold in enumerate(folds):  # a fold also leaves out the copies of its test rows
+            numbers[~torch.isin(labeled, fold.splits["labeled"])] = number
     result = model.cross_validate(data.prepared, labeled, numbers)
     is_tested = torch.isin(labeled[result.rows], tested)
     columns = columns_of(model, labeled[result.rows][is_tested], result.outputs[is_tested])
@@ -93,7 +96,7 @@ def _test_heads(model: HeadEnsemble, data: SSLDataModule) -> Columns:
     columns = predict_rows(model, data, rows)
     labeled = data.splits["labeled"]
     if model.spec.pool_size and len(rows) and len(labeled):
-        head = model.fit_heads(data.prepared, labeled, use_pool=False).head.to(model.device)
+        head = model.labels_only_head(data.prepared).to(model.device)
         logits = model.predictor.map_rows(data.prepared, rows, head)
         columns["labels_only"] = model.task.predict(logits.cpu())
     return columns

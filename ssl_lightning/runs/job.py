@@ -17,6 +17,7 @@ from ssl_lightning.core import lifecycle
 from ssl_lightning.core.saving import resume_from
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.errors import UsageError, option
+from ssl_lightning.methods import HeadEnsemble
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runs import settings
 from ssl_lightning.runs.defaults import default_method
@@ -180,6 +181,8 @@ class Job:
         model = self.model
         self._apply_precision()
         side_runs = SideRuns.like(model, self.callbacks, self.trainer, verbose)
+        if isinstance(model, HeadEnsemble):
+            model.keeps_fits = evaluate
         self._pin_plugin_options()
         self._name_own_encoder()
         checkpoint = self._resume()

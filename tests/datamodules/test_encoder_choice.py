@@ -127,11 +127,11 @@ def test_cross_validation_chooses_again_in_each_fold(stronger, monkeypatch):
 
     sizes = []
 
-    def take_the_blind_one(candidates, labels, offers, *rest):
-        sizes.append(len(labels))
-        return offers[0]
+    def take_the_blind_one(candidates, labels, folds, outer, offers, *rest):
+        sizes.extend(int((folds != fold).sum()) for (fold,) in outer)
+        return [offers[0]] * len(outer)
 
-    monkeypatch.setattr(validation, "choose_features", take_the_blind_one)
+    monkeypatch.setattr(validation, "choose_without", take_the_blind_one)
     run = ssl_lightning.fit(TEXTS, TARGETS, model=HeadEnsemble, link_near_copies=False)
     assert run.summary.encoder == stronger
     assert sizes == [16] * 5

@@ -8,6 +8,7 @@ from kit import Blobs, Net, fit, trainer
 import ssl_lightning as ssl
 from ssl_lightning.callbacks import PabLO
 from ssl_lightning.datamodules import TensorDataModule
+from ssl_lightning.selection.heads.committee import Committee
 
 
 def data_of(rows, labeled):
@@ -66,3 +67,18 @@ def test_an_encoder_in_training_and_plug_ins_are_refused():
         fit(ssl.HeadEnsemble(Net(), freeze=False), Blobs(), 2)
     with pytest.raises(ssl.UsageError, match="has none"):
         fit(ssl.HeadEnsemble(), Blobs(), 2, PabLO())
+
+
+@pytest.mark.parametrize(("labeled", "fits"), [(30, 1 + 5 + 10), (210, 1 + 5)])
+def test_an_evaluation_repeats_no_fit_and_gives_the_same_figures_later(labeled, fits, monkeypatch):
+    batches = []
+    fit_batch = Committee._fit_batch
+    monkeypatch.setattr(
+        Committee, "_fit_batch", lambda self, known: batches.append(known) or fit_batch(self, known)
+    )
+    rows = blobs(300, gap=2)
+    at_once = ssl.fit(data_of(rows, labeled), verbose=False)
+    assert len(torch.cat(batches)) == fits
+    later = ssl.fit(data_of(rows, labeled), verbose=False, evaluate=False)
+    assert at_once.model._kept_fitter is None and later.model._kept_fitter is None
+    assert later.test() == at_once.test()

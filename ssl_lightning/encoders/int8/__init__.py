@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
@@ -13,6 +12,7 @@ from ssl_lightning.encoders.base import Encoder
 from ssl_lightning.encoders.int8.calibration import made_up_inputs
 from ssl_lightning.encoders.int8.conversion import Calibration, ConversionError, calibrate, convert
 from ssl_lightning.encoders.int8.kernels import is_supported, weight_limit
+from ssl_lightning.runtime.cores import map_over_cores
 
 __all__ = ["ConversionError", "Int8Encoder", "int8_version", "is_supported"]
 
@@ -20,7 +20,6 @@ VERSION = 1  # raise it when the features change
 PASS_TOKENS = 1536
 PASS_PIXELS = 16 * 126**2
 PASS_CLIPS = 16
-MAX_WORKERS = 4
 SHORT_CLIP_SAMPLES = 48_000
 
 
@@ -77,7 +76,7 @@ class Int8Encoder:
     def __call__(self, inputs: Tensor) -> Tensor:
         """float32 ``(B, D)`` features."""
         passes = self._passes(inputs)
-        features = _map_over_cores(lambda rows: self._encode(inputs[rows]), passes)
+        features = map_over_cores(lambda rows: self._encode(inputs[rows]), passes)
         return torch.cat(features)[torch.cat(passes).argsort()]
 
     def _passes(self, inputs: Tensor) -> list[Tensor]:
@@ -113,17 +112,3 @@ def _never_alone(encode: Callable[[Tensor], Tensor], clips: Tensor) -> Tensor:
     if len(clips) == 1 and clips.shape[1] <= SHORT_CLIP_SAMPLES:
         return encode(clips.expand(2, -1))[:1]
     return encode(clips)
-
-
-def _map_over_cores(function: Callable[[Tensor], Tensor], passes: list[Tensor]) -> list[Tensor]:
-    """Several passes at once. Their steps are too short for all threads to share one well."""
-    threads = torch.get_num_threads()
-    workers = math.gcd(threads, MAX_WORKERS)
-    if workers == 1 or len(passes) < workers:
-        return [*map(function, passes)]
-    share = (threads // workers,)
-    try:
-        with ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=share) as pool:
-            return [*pool.map(function, passes)]
-    finally:
-        torch.set_num_threads(threads)  # the workers' number would be that of any new thread

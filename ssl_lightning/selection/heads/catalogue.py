@@ -40,15 +40,15 @@ def classifier_heads(situation: Situation) -> list[Head[Classifiers]]:
     heads: list[Head[Classifiers]] = [
         Head("logistic", lambda fit: fit.logistic(fit.spaces.full), 0.0),
         Head("discriminant", lambda fit: fit.discriminant(0.5), 0.5),
-        Head("self-trained logistic", _self_trained_logistic, 0.0, True),
-        Head("self-trained discriminant", lambda fit: fit.self_trained_discriminant(0.2), 1, True),
+        Head("self-trained logistic", Classifiers.self_trained_logistic, 0.0, True),
         *named,
+        Head("self-trained discriminant", lambda fit: fit.self_trained_discriminant(0.2), 1, True),
     ]
     if situation.num_classes <= MANY_CLASSES:
         heads += [
             Head("loose logistic", lambda fit: fit.logistic(fit.spaces.full, RIDGE / 30), 0.0),
             Head("kernel logistic", lambda fit: fit.logistic(fit.spaces.kernel), 0.0),
-            Head("self-trained whitened logistic", _self_trained_whitened_logistic, 1.0, True),
+            Head("self-trained whitened logistic", Classifiers.self_trained_whitened, 1.0, True),
             Head("graph-smoothed logistic", Classifiers.smoothed_logistic, 0.5, True),
         ]
         if situation.width <= FEW_COLUMNS:  # among many columns, its long paths cross classes
@@ -77,11 +77,3 @@ def _named_heads() -> list[Head[Classifiers]]:
         Head("named logistic", Classifiers.named_logistic, 1.0, True),
         Head("named discriminant", lambda fit: fit.named_discriminant(0.4), 1.0, True),
     ]
-
-
-def _self_trained_logistic(fit: Classifiers) -> Linear:
-    return fit.self_trained_logistic(fit.spaces.principal, RIDGE)
-
-
-def _self_trained_whitened_logistic(fit: Classifiers) -> Linear:
-    return fit.self_trained_logistic(fit.spaces.whitened, 2 * RIDGE)

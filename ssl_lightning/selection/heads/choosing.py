@@ -1,5 +1,6 @@
 """Choosing among encoders from the labeled rows alone."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ssl_lightning.runtime.seeds import Stream, random_stream
-from ssl_lightning.selection.heads.fitting import fit_heads
+from ssl_lightning.selection.heads.committee import NOTHING, Committee, LeftOut, solving
 from ssl_lightning.selection.heads.inputs import Features, Labels
-from ssl_lightning.selection.heads.sampling import balanced_sample
+from ssl_lightning.selection.heads.sampling import balanced_sample, draw_folds
 
 Offer = tuple[int, ...]  # the positions of the candidates that it joins
 
@@ -41,33 +42,55 @@ def choose_features(
             of the values' variance. By default 0, so that only the labels can speak for an offer.
         seed: Of the folds.
     """
-    gains = torch.tensor([*(expected_gains or [0.0] * len(offers))], dtype=torch.float)
+    rng = random_stream(seed, Stream.HEAD_FOLDS)
+    limit = max(TRIAL_ROWS, TRIAL_ROWS_PER_CLASS * (labels.num_classes or 0))
+    rows = balanced_sample(labels, limit, rng)
+    tried, labels = [each.take(rows) for each in candidates], labels.take(rows)
+    folds = draw_folds(labels, rng)
+    return choose_without(tried, labels, folds, [NOTHING], offers, expected_gains, seed)[0]
+
+
+@solving()
+def choose_without(
+    candidates: Sequence[Features],
+    labels: Labels,
+    folds: Tensor,
+    outer: Sequence[LeftOut],
+    offers: Sequence[Offer],
+    expected_gains: Sequence[float] | None,
+    seed: int,
+) -> list[Offer]:
+    """As :func:`choose_features`, once without each of the ``outer`` sets of the ``folds``."""
+    expected = torch.tensor([*(expected_gains or [0.0] * len(offers))], dtype=torch.float)
+    gains = expected.repeat(len(outer), 1)
     if len(labels) and len(offers) > 1:
-        limit = max(TRIAL_ROWS, TRIAL_ROWS_PER_CLASS * (labels.num_classes or 0))
-        rows = balanced_sample(labels, limit, random_stream(seed, Stream.HEAD_FOLDS))
-        labels = labels.take(rows)
-        tried = [replace(each.take(rows), pool=each.pool[:0]) for each in candidates]
-        merits = [_merits([tried[index] for index in offer], labels, seed) for offer in offers]
-        for index, merit in enumerate(merits[1:], start=1):
-            gains[index] = _posterior_gain(merit - merits[0], labels, float(gains[index]))
+        merits = []
+        for offer in offers:
+            blocks = [replace(candidates[i], pool=candidates[i].pool[:0]) for i in offer]
+            committee = Committee(blocks, labels, folds, seed)
+            committee.fit(committee.inner_fits(outer))
+            merits.append(torch.stack([_merits(committee, left_out) for left_out in outer]))
+        for choice, index in itertools.product(range(len(outer)), range(1, len(offers))):
+            row_gains = merits[index][choice] - merits[0][choice]
+            gains[choice, index] = _posterior_gain(row_gains, labels, float(expected[index]))
     if labels.num_classes and not labels.class_counts().all():
         has_names = [any(candidates[i].class_vectors is not None for i in each) for each in offers]
         gains += 10 * torch.tensor(has_names)  # only names can find a class without labels
-    is_near_best = gains > gains.max() - WORTHWHILE_GAIN
-    return offers[int(is_near_best.nonzero()[0])]
+    is_near_best = gains > gains.amax(dim=1, keepdim=True) - WORTHWHILE_GAIN
+    return [offers[int(flags.nonzero()[0])] for flags in is_near_best]
 
 
-def _merits(blocks: Sequence[Features], labels: Labels, seed: int) -> Tensor:
-    """For each row, ``(L,)``, how well it is predicted when held out; NaN where it cannot be."""
-    fitted = fit_heads(blocks, labels, seed)
-    targets = labels.targets[fitted.held_out]
-    merits = torch.full((len(labels),), torch.nan)
-    if labels.num_classes is None:
-        variance = labels.targets.float().var(correction=0).clamp(min=1e-30)
-        merits[fitted.held_out] = -(fitted.out_of_fold[:, 0] - targets.float()).square() / variance
-    else:  # the right class's probability has the mean of a hit, nearly, and far less noise
-        probs = fitted.out_of_fold.softmax(dim=1)
-        merits[fitted.held_out] = probs.gather(1, targets.long()[:, None])[:, 0]
+def _merits(committee: Committee, left_out: LeftOut) -> Tensor:
+    """For each row, ``(L,)``, how well it is predicted when held out; NaN where it is not."""
+    rows, evidence = committee.evidence(left_out)
+    outputs = committee.mix(evidence)(evidence.scores, evidence.familiarity)
+    merits = torch.full((len(committee.labels),), torch.nan)
+    if committee.num_classes is not None:
+        # The right class's probability has the mean of a hit, nearly, and far less noise.
+        merits[rows] = outputs.softmax(dim=1).gather(1, evidence.targets[:, None])[:, 0]
+    elif len(rows):
+        variance = evidence.targets.var(correction=0).clamp(min=1e-30)
+        merits[rows] = -(outputs[:, 0] - evidence.targets).square() / variance
     return merits
 
 

@@ -1,20 +1,32 @@
 """The heads for classes. Each is fitted for a batch of ``F`` sets of known labels at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ssl_lightning.selection.heads.linear import discriminant, logistic_regression
+from ssl_lightning.selection.heads.linear import (
+    Members,
+    discriminant_of_members,
+    logistic_regression,
+)
 from ssl_lightning.selection.heads.network import CONSTANT
+from ssl_lightning.selection.heads.products import product, rounded
 from ssl_lightning.selection.heads.self_training import Supervision, self_train
 from ssl_lightning.selection.heads.spaces import Linear, Space, Spaces
-from ssl_lightning.selection.neighbors import diffuse
+from ssl_lightning.selection.neighbors import NeighborGraph, diffuse
 
 RIDGE = 0.1  # scikit-learn's C=10
+WHITENED_RIDGE = 2 * RIDGE
 FIRST_STEPS = 30
-REFIT_STEPS = 8
+REFIT_STEPS = 3  # a round starts from the last one's weights
+LOGISTIC_ROUNDS = 4
+SMOOTHED_ROUNDS = 1
+DISCRIMINANT_ROUNDS = 5
+LOGISTIC_WORTH = 3  # what a class's pseudo-labels may weigh, in units of its labels
+DISCRIMINANT_WORTH = 6
 SHARPNESS = 3.0  # about the factor that calibrates standardised scores
 MIN_PROB = 1e-3
 PROPAGATION_ROUNDS = 200
@@ -22,6 +34,8 @@ NAMES_STRENGTH = 0.3  # of standardised scores, as logits: names are a start, an
 NAMES_SHARE = 0.1
 IMPOSSIBLE_SCORE = -5.0  # in standard deviations
 SPREAD_ROWS = 1_000
+
+_NO_CENTRE = torch.zeros(())
 
 
 class Classifiers:
@@ -45,14 +59,16 @@ class Classifiers:
     ) -> None:
         self.spaces = spaces
         self.names = names
-        members = (targets == torch.arange(num_classes)[:, None]) & is_known[:, None]
-        sizes = members.sum(dim=2, keepdim=True)
+        self.num_classes = num_classes
+        known = Members(targets.expand_as(is_known), is_known.float())
+        sizes = known.class_weights(num_classes)
         is_seen = sizes > 0
         mean_size = sizes.sum(dim=1, keepdim=True) / is_seen.sum(dim=1, keepdim=True).clamp(min=1)
-        self.labels = members * (mean_size / sizes.clamp(min=1))  # (F, C, L)
-        memberships = F.pad(self.labels, (0, len(spaces.rows.scaled) - len(targets)))
-        self.by_labels = Supervision(memberships, is_seen)
-        self.by_names = Supervision(memberships, torch.ones_like(is_seen))
+        row_weights = is_known * (mean_size / sizes.clamp(min=1))[:, targets]
+        pool = (0, spaces.num_rows - len(targets))
+        self.labels = Members(F.pad(known.classes, pool), F.pad(row_weights, pool))
+        self.by_labels = Supervision(self.labels, is_seen[..., None])
+        self.by_names = Supervision(self.labels, torch.ones_like(is_seen[..., None]))
 
     def logistic(self, space: Space, ridge: float = RIDGE) -> Linear:
         """Logistic regression on the labels."""
@@ -63,130 +79,137 @@ class Classifiers:
         weights = self._discriminant(self.labels, shrinkage)
         return self._standardised(self.spaces.principal, weights, self.by_labels)
 
-    def self_trained_logistic(self, space: Space, ridge: float) -> Linear:
+    def self_trained_logistic(self) -> Linear:
         """Logistic regression on the labels and its own pseudo-labels."""
-        weights = self._self_trained_logistic(space, ridge, self.by_labels)
+        space = self.spaces.principal
+        weights = self._self_trained_logistic(space, RIDGE, self.by_labels)
         return self._standardised(space, weights, self.by_labels)
+
+    def self_trained_whitened(self) -> Linear:
+        """The same, with the largest components damped."""
+        return self._standardised(self.spaces.whitened, self._whitened_weights, self.by_labels)
 
     def self_trained_discriminant(self, shrinkage: float) -> Linear:
         """Linear discriminant analysis on the labels and its own pseudo-labels."""
         space = self.spaces.principal
         weights = self_train(
-            lambda memberships, _: self._discriminant(memberships, shrinkage),
-            lambda weights: weights @ space.inputs.T,
+            lambda members, _: self._discriminant(members, shrinkage),
+            self._scorer(space),
             self._discriminant(self.labels, shrinkage),
             self.by_labels,
-            rounds=8,
-            worth=6,
+            DISCRIMINANT_ROUNDS,
+            DISCRIMINANT_WORTH,
         )
         return self._standardised(space, weights, self.by_labels)
 
     def smoothed_logistic(self) -> Linear:
-        """Self-training on probabilities that are averaged over neighbours, distilled."""
+        """The whitened head, trained on its probabilities averaged over neighbours; distilled."""
+        graph = self.spaces.graph  # first, while another core fits the whitened head
         space = self.spaces.whitened
+        score = self._scorer(space)
 
         def smoothed(weights: Tensor) -> Tensor:
-            scores = self._standardised(space, weights, self.by_labels).scores()
-            probs = self._with_labels((SHARPNESS * scores).softmax(dim=1))
-            return (self._over_graph(probs, diffuse) + MIN_PROB).log()
+            scores = score(SHARPNESS * self._standardised(space, weights, self.by_labels).weights)
+            probs = self._with_labels(scores.softmax(dim=1))
+            return (_over_graph(probs, graph, diffuse) + MIN_PROB).log_()
 
-        weights = self._self_trained_logistic(space, 2 * RIDGE, self.by_labels, smoothed)
+        weights = self_train(
+            _logistic_refit(space, WHITENED_RIDGE, _NO_CENTRE),
+            smoothed,
+            self._whitened_weights,
+            self.by_labels,
+            SMOOTHED_ROUNDS,
+            LOGISTIC_WORTH,
+        )
         return self._distilled(smoothed(weights))
 
     def label_propagation(self) -> Linear:
         """The labels alone, spread over the graph (Zhu and Ghahramani, 2002), distilled."""
-        labels = (self.by_labels.memberships > 0).float()
+        labels = self._one_hot_labels
         is_free = self.by_labels.is_unlabeled[:, None].expand_as(labels).flatten(0, 1).T.float()
 
-        def propagate(sources: Tensor, graph: Callable[[Tensor], Tensor]) -> Tensor:
+        def propagate(sources: Tensor, graph: NeighborGraph) -> Tensor:
             spread = sources
             for _ in range(PROPAGATION_ROUNDS):
                 spread = torch.addcmul(sources, is_free, graph(spread))
             return spread
 
-        spread = self._over_graph(labels, propagate)
+        spread = _over_graph(labels, self.spaces.graph, propagate)
         return self._distilled((F.normalize(spread + 1e-20, p=1, eps=1e-30) + MIN_PROB).log())
 
     def named(self) -> Linear:
         """The similarity to each class's name. It reads no label."""
         assert self.names is not None
-        weights = F.pad(self.names @ self.spaces.axes, (1, 0)).expand(len(self.labels), -1, -1)
+        weights = F.pad(self.names @ self.spaces.axes, (1, 0))
+        weights = weights.expand(len(self.labels.weights), -1, -1)
         return self._standardised(self.spaces.principal, weights, self.by_names)
 
     def named_logistic(self) -> Linear:
         """Self-trained logistic regression whose prior is centred on the names."""
         space = self.spaces.principal
         centre = NAMES_STRENGTH * self.named().weights[0]
-        weights = self._self_trained_logistic(space, RIDGE, self.by_names, centre=centre)
+        weights = self._self_trained_logistic(space, RIDGE, self.by_names, centre)
         return self._standardised(space, weights, self.by_names)
 
     def named_discriminant(self, shrinkage: float) -> Linear:
         """Self-trained discriminant analysis, whose pseudo-labels the names help to choose."""
         space, names = self.spaces.principal, self.named().weights
 
-        def refit(memberships: Tensor, _: Tensor) -> Tensor:
-            fitted = Supervision(memberships, memberships.any(dim=2, keepdim=True))
-            weights = self._discriminant(memberships, shrinkage)
+        def refit(members: Members, _: Tensor) -> Tensor:
+            fitted = Supervision(members, members.class_weights(self.num_classes)[..., None] > 0)
+            weights = self._discriminant(members, shrinkage)
             weights = self._standardised(space, weights, fitted).weights
             return torch.where(fitted.is_possible, weights.lerp(names, NAMES_SHARE), names)
 
         weights = self_train(
             refit,
-            lambda weights: weights @ space.inputs.T,
+            self._scorer(space),
             refit(self.labels, names),
             self.by_names,
-            rounds=6,
-            worth=6,
+            DISCRIMINANT_ROUNDS,
+            DISCRIMINANT_WORTH,
         )
         return self._standardised(space, weights, self.by_names)
 
-    def _logistic(self, space: Space, ridge: float, centre: Tensor | None = None) -> Tensor:
-        fits, num_classes, count = self.labels.shape
-        if centre is None:
-            centre = torch.zeros(num_classes, space.inputs.shape[1])
-        start = centre.repeat(fits, 1, 1)
-        inputs = space.inputs[:count]
-        return logistic_regression(inputs, self.labels, ridge, centre, start, FIRST_STEPS)
+    @cached_property
+    def _whitened_weights(self) -> Tensor:
+        return self._self_trained_logistic(self.spaces.whitened, WHITENED_RIDGE, self.by_labels)
+
+    @cached_property
+    def _one_hot_labels(self) -> Tensor:
+        return self.labels.one_hot(self.num_classes).sign_()
+
+    def _scorer(self, space: Space) -> Callable[[Tensor], Tensor]:
+        """From weights to ``(F, C, N)`` scores that are good enough to draw pseudo-labels."""
+        inputs = rounded(space.inputs, len(self.labels.weights) * self.num_classes)
+        return lambda weights: product(weights, inputs.T)
+
+    def _logistic(self, space: Space, ridge: float, centre: Tensor = _NO_CENTRE) -> Tensor:
+        shape = (len(self.labels.weights), self.num_classes, space.inputs.shape[1])
+        start = centre.expand(shape).contiguous()
+        return logistic_regression(space.inputs, self.labels, ridge, centre, start, FIRST_STEPS)
 
     def _self_trained_logistic(
-        self,
-        space: Space,
-        ridge: float,
-        supervision: Supervision,
-        score: Callable[[Tensor], Tensor] | None = None,
-        centre: Tensor | None = None,
+        self, space: Space, ridge: float, supervision: Supervision, centre: Tensor = _NO_CENTRE
     ) -> Tensor:
-        prior = torch.zeros(()) if centre is None else centre
+        return self_train(
+            _logistic_refit(space, ridge, centre),
+            self._scorer(space),
+            self._logistic(space, ridge, centre),
+            supervision,
+            LOGISTIC_ROUNDS,
+            LOGISTIC_WORTH,
+        )
 
-        def refit(memberships: Tensor, last: Tensor) -> Tensor:
-            rows = memberships.sum((0, 1)).nonzero()[:, 0]
-            inputs, memberships = space.inputs[rows], memberships.index_select(2, rows)
-            return logistic_regression(inputs, memberships, ridge, prior, last, REFIT_STEPS)
-
-        score = score or (lambda weights: weights @ space.inputs.T)
-        first = self._logistic(space, ridge, centre)
-        return self_train(refit, score, first, supervision, rounds=4, worth=3)
-
-    def _discriminant(self, memberships: Tensor, shrinkage: float) -> Tensor:
+    def _discriminant(self, members: Members, shrinkage: float) -> Tensor:
         inputs = self.spaces.principal.inputs[:, 1:]
-
-        def fits() -> Iterator[Tensor]:
-            for members in memberships:  # one at a time, each on only the rows that it takes
-                rows = members.sum(dim=0).nonzero()[:, 0]
-                weights, biases = discriminant(inputs[rows], members[:, rows], shrinkage)
-                yield torch.cat([biases / CONSTANT, weights], dim=1)
-
-        return torch.stack([*fits()])
+        weights, biases = discriminant_of_members(inputs, members, self.num_classes, shrinkage)
+        return torch.cat([biases / CONSTANT, weights], dim=2)
 
     def _with_labels(self, probs: Tensor) -> Tensor:
-        labels = (self.by_labels.memberships > 0).float()
-        return torch.where(self.by_labels.is_unlabeled[:, None], probs, labels)
-
-    def _over_graph(
-        self, values: Tensor, spread: Callable[[Tensor, Callable[[Tensor], Tensor]], Tensor]
-    ) -> Tensor:
-        by_row = values.flatten(0, 1).T.contiguous()
-        return spread(by_row, self.spaces.graph).T.reshape(values.shape)
+        return torch.addcmul(
+            self._one_hot_labels, probs, self.by_labels.is_unlabeled[:, None].float()
+        )
 
     def _distilled(self, scores: Tensor) -> Linear:
         weights = self.spaces.distil(scores - scores.mean(dim=1, keepdim=True))
@@ -198,7 +221,25 @@ class Classifiers:
         mean = (weights * is_possible).sum(dim=1, keepdim=True) / count
         weights = (weights - mean) * is_possible
         some_rows = slice(None, None, 1 + len(space.inputs) // SPREAD_ROWS)
-        squares = Linear(space, weights).scores(some_rows).square().mean(dim=2, keepdim=True)
+        inputs = rounded(space.inputs[some_rows], len(weights) * self.num_classes)
+        squares = product(weights, inputs.T).square_().mean(dim=2, keepdim=True)
         weights = weights / (squares.sum(dim=1, keepdim=True) / count).sqrt().clamp(min=1e-4)
         weights[..., :1] += ~is_possible * IMPOSSIBLE_SCORE / CONSTANT
         return Linear(space, weights)
+
+
+def _logistic_refit(
+    space: Space, ridge: float, centre: Tensor
+) -> Callable[[Members, Tensor], Tensor]:
+    def refit(members: Members, last: Tensor) -> Tensor:
+        return logistic_regression(space.inputs, members, ridge, centre, last, REFIT_STEPS)
+
+    return refit
+
+
+def _over_graph(
+    values: Tensor, graph: NeighborGraph, spread: Callable[[Tensor, NeighborGraph], Tensor]
+) -> Tensor:
+    """``spread`` of ``(F, C, N)`` values, which it gets as ``(N, F * C)``."""
+    by_row = values.flatten(0, 1).T.contiguous()
+    return spread(by_row, graph).T.reshape(values.shape)

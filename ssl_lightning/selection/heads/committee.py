@@ -1,11 +1,13 @@
 """All heads on one set of rows, fitted once for each set of folds that is left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ssl_lightning.runtime.cores import map_over_cores, one_thread_an_operation
 from ssl_lightning.runtime.seeds import Stream, random_stream
 from ssl_lightning.selection.heads.catalogue import (
     Head,
@@ -17,18 +19,28 @@ from ssl_lightning.selection.heads.classifiers import Classifiers
 from ssl_lightning.selection.heads.inputs import Features, Labels
 from ssl_lightning.selection.heads.mixing import Evidence, Mix, mix_classifiers, mix_regressors
 from ssl_lightning.selection.heads.network import CONSTANT, Familiarity, MixedHead
+from ssl_lightning.selection.heads.products import product, rounded
 from ssl_lightning.selection.heads.regressors import Regressors
 from ssl_lightning.selection.heads.sampling import NO_FOLD, balanced_sample, sample
-from ssl_lightning.selection.heads.spaces import SAME_PLACE, Linear, Spaces
+from ssl_lightning.selection.heads.spaces import SAME_PLACE, Linear, Spaces, padded_sum
 
 MAX_POOL_ROWS = 10_000  # pseudo-labels weigh a few times the labels, so more add little
 LABELED_LANDMARKS = 1_024
 POOL_LANDMARKS = 256
 ENOUGH_EVIDENCE = 1_500  # held-out rows; further folds are not fitted
-BATCH_SCORES = 2**23  # numbers in one batch of fits
+MANY_LABELS = 200  # from here on, a mix is chosen on the same fits that cross-validation tests
+BATCH_SCORES = 2**21  # numbers in one batch of fits
 RULED_OUT = -1e4
 
 LeftOut = frozenset[int]
+NOTHING: LeftOut = frozenset()
+
+
+@contextmanager
+def solving() -> Iterator[None]:
+    """How a committee is used: without gradients or autocast, and with a head on each core."""
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), one_thread_an_operation():
+        yield
 
 
 class Committee:
@@ -73,22 +85,25 @@ class Committee:
         )
         catalogue = classifier_heads if self.num_classes else regressor_heads
         self.heads: Sequence[Head] = catalogue(situation)
+        self._is_nested = int(labels.can_test.sum()) < MANY_LABELS
         self._fits: dict[LeftOut, list[Linear]] = {}
 
-    def fit(self, outer: Sequence[LeftOut]) -> None:
-        """Fit all that :meth:`mix` needs for each of ``outer``. Inner fits are shared."""
-        inner = [left_out | {fold} for left_out in outer for fold in self._inner_folds(left_out)]
-        wanted = [*dict.fromkeys([*outer, *inner])]
-        size = max(1, BATCH_SCORES // (len(self.spaces.rows.scaled) * (self.num_classes or 1)))
-        for start in range(0, len(wanted), size):
-            batch = wanted[start : start + size]
+    def inner_fits(self, outer: Iterable[LeftOut]) -> list[LeftOut]:
+        """What has to be fitted for :meth:`evidence` to leave out each of ``outer``."""
+        return [inner for left_out in outer for inner in self._inner_fits(left_out).values()]
+
+    def fit(self, wanted: Iterable[LeftOut]) -> None:
+        """Fit the heads without each of these sets of folds, unless that is done already."""
+        missing = [left_out for left_out in dict.fromkeys(wanted) if left_out not in self._fits]
+        size = max(1, BATCH_SCORES // (self.spaces.num_rows * (self.num_classes or 1)))
+        for start in range(0, len(missing), size):
+            batch = missing[start : start + size]
             heads = self._fit_batch(torch.stack([self._is_known(left_out) for left_out in batch]))
             for index, left_out in enumerate(batch):
                 self._fits[left_out] = [Linear(space, weights[index]) for space, weights in heads]
 
-    def mix(self, left_out: LeftOut, reads_pool: bool = True) -> Mix:
-        """Weigh and calibrate the heads by cross-validation on the labels outside ``left_out``."""
-        evidence = self.evidence(left_out)[1]
+    def mix(self, evidence: Evidence, reads_pool: bool = True) -> Mix:
+        """Weigh and calibrate all heads, or only those that draw no pseudo-label."""
         log_priors = torch.tensor([float(head.log_prior) for head in self.heads])
         if not reads_pool:
             log_priors[[head.reads_pool for head in self.heads]] = -torch.inf
@@ -101,34 +116,43 @@ class Committee:
         return mix_classifiers(evidence, log_priors, counts)
 
     def evidence(self, left_out: LeftOut) -> tuple[Tensor, Evidence]:
-        """The rows of the inner folds, and their scores from the fits that left them out too."""
+        """The rows of the inner folds, and their scores from fits that left them out."""
         rows = [torch.empty(0, dtype=torch.long)]
         scores = [torch.empty(len(self.heads), 0, self.num_classes or 1)]
-        for fold in self._inner_folds(left_out):
-            is_testable = self._can_test(fold)
-            if self.num_classes:
-                is_testable &= self._class_counts(left_out | {fold})[self.targets] > 0
-            rows.append(self._shuffled[is_testable[self._shuffled]][:ENOUGH_EVIDENCE])
-            scores.append(self._scores(left_out | {fold}, rows[-1]))
+        for fold, inner in self._inner_fits(left_out).items():
+            is_evidence = self.is_testable(fold, inner) & self.labels.can_test
+            rows.append(self._shuffled[is_evidence[self._shuffled]][:ENOUGH_EVIDENCE])
+            scores.append(self._scores(inner, rows[-1]))
         tested = torch.cat(rows)
         all_scores = torch.cat(scores, dim=1)
         return tested, Evidence(all_scores, self.targets[tested], self._familiarities[tested])
 
-    def predict(self, left_out: LeftOut, mix: Mix, rows: Tensor) -> Tensor:
-        """``(J, C)`` outputs for these labeled rows."""
-        chunks = rows.split(ENOUGH_EVIDENCE)
-        outputs = [mix(self._scores(left_out, part), self._familiarities[part]) for part in chunks]
-        return torch.cat(outputs) + self._offset()
+    def is_testable(self, fold: int, left_out: LeftOut) -> Tensor:
+        """``(L,)`` marks the rows of ``fold`` whose class has a label outside ``left_out``."""
+        if self.num_classes is None:
+            return self.folds == fold
+        counts = self.targets[self._is_known(left_out)].bincount(minlength=self.num_classes)
+        return (self.folds == fold) & (counts[self.targets] > 0)
+
+    def predict(self, left_out: LeftOut, mixes: Sequence[Mix], rows: Tensor) -> Tensor:
+        """``(M, J, C)``: each mix's outputs for these labeled rows."""
+        outputs = []
+        for part in rows.split(ENOUGH_EVIDENCE):
+            scores = self._scores(left_out, part)
+            outputs.append(torch.stack([mix(scores, self._familiarities[part]) for mix in mixes]))
+        return torch.cat(outputs, dim=1) + self._offset()
 
     def deliver(self, mix: Mix) -> MixedHead:
         """The heads that saw every label, as one layer."""
-        heads = self._fits[frozenset()]
-        weights = (head.space.to_basis(head.weights) for head in heads)
+        heads = self._fits[NOTHING]
+        weights = [
+            share * head.space.to_basis(head.weights)
+            for share, head in zip(mix.shares, heads, strict=True)
+        ]
         head = MixedHead(self.spaces.width, self.num_classes or 1)
         head.basis = self.spaces.basis
         head.familiarity = self.familiarity
-        mixed = sum(share * weight for share, weight in zip(mix.shares, weights, strict=True))
-        head.weight = mix.scale * torch.as_tensor(mixed).contiguous()
+        head.weight = mix.scale * padded_sum(weights)
         head.weight[:, 0] += mix.bias / CONSTANT
         head.offset = self._offset()
         return head
@@ -139,24 +163,21 @@ class Committee:
             fitter = Regressors(self.spaces, self.targets, is_known)
         else:
             fitter = Classifiers(self.spaces, self.targets, is_known, self.num_classes, self.names)
-        return [head.fit(fitter) for head in self.heads]
+        dearest_first = self.heads[::-1]
+        return map_over_cores(lambda head: head.fit(fitter), dearest_first)[::-1]
 
-    def _inner_folds(self, left_out: LeftOut) -> list[int]:
-        folds, count = [], 0
+    def _inner_fits(self, left_out: LeftOut) -> dict[int, LeftOut]:
+        """The folds that give the evidence, each with what the fit that predicts it leaves out."""
+        fits, count = {}, 0
         for fold in sorted(set(self.folds.unique().tolist()) - left_out - {NO_FOLD}):
-            if count < ENOUGH_EVIDENCE and self._is_known(left_out | {fold}).any():
-                folds.append(fold)
-                count += int(self._can_test(fold).sum())
-        return folds
-
-    def _can_test(self, fold: int) -> Tensor:
-        return (self.folds == fold) & self.labels.can_test
+            inner = left_out | {fold} if self._is_nested else frozenset([fold])
+            if count < ENOUGH_EVIDENCE and self._is_known(inner).any():
+                fits[fold] = inner
+                count += int(self.labels.can_test[self.folds == fold].sum())
+        return fits
 
     def _is_known(self, left_out: LeftOut) -> Tensor:
         return ~torch.isin(self.folds, torch.tensor([*left_out], dtype=torch.long))
-
-    def _class_counts(self, left_out: LeftOut) -> Tensor:
-        return self.labels.take(self._is_known(left_out)).class_counts()
 
     def _scores(self, left_out: LeftOut, rows: Tensor) -> Tensor:
         return torch.stack([head.scores(rows).T for head in self._fits[left_out]])
@@ -167,9 +188,9 @@ class Committee:
 
     def _fit_familiarity(self, units: Tensor, known: Tensor) -> None:
         """Measure each labeled row as a new one: against the labeled landmarks of other units."""
-        distances = self.spaces.rows.distances[: len(units), : len(known)]
+        distances = self.spaces.basis.distances(self.spaces.places[: len(units)])[:, : len(known)]
         is_own = (units[:, None] == units[known]) | (distances < SAME_PLACE)
-        nearest = distances.masked_fill(is_own, torch.inf).amin(dim=1, keepdim=True)
+        nearest = distances.masked_fill_(is_own, torch.inf).amin(dim=1, keepdim=True)
         self.familiarity.fit(nearest.sqrt(), len(known), len(self.spaces.landmarks))
         self._familiarities = self.familiarity.at(nearest.sqrt().nan_to_num(posinf=0.0))
 
@@ -196,5 +217,5 @@ def _name_weights(blocks: Sequence[Features], spaces: Spaces) -> Tensor | None:
     ]
     weights = torch.cat(parts, dim=1)
     weights = weights - weights.mean(dim=0)
-    scores = spaces.rows.scaled[-MAX_POOL_ROWS:] @ weights.T
-    return weights / scores.square().mean(dim=0).sqrt().clamp(min=1e-6)[:, None]
+    scores = product(weights, rounded(spaces.scaled[-MAX_POOL_ROWS:], len(weights)).T)
+    return weights / scores.square_().mean(dim=1).sqrt().clamp(min=1e-6)[:, None]

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from ssl_lightning.errors import UsageError, require
 from ssl_lightning.runtime.seeds import Stream, random_stream
-from ssl_lightning.selection.heads.committee import Committee
+from ssl_lightning.selection.heads.committee import NOTHING, Committee, solving
 from ssl_lightning.selection.heads.inputs import Features, Labels
 from ssl_lightning.selection.heads.network import MixedHead
 from ssl_lightning.selection.heads.sampling import balanced_sample, draw_folds
@@ -28,7 +27,6 @@ class Fitted(NamedTuple):
     out_of_fold: Tensor  # (J, C) their logits, or (J, 1) their values
 
 
-@torch.no_grad()
 def fit_heads(blocks: Sequence[Features], labels: Labels, seed: int = 0) -> Fitted:
     """Fit labels-only and self-trained heads, mix them by cross-validation, and calibrate the mix.
 
@@ -50,22 +48,40 @@ def fit_heads(blocks: Sequence[Features], labels: Labels, seed: int = 0) -> Fitt
         >>> torch.equal(fitted.head(rows).argmax(dim=1), classes)
         True
     """
-    check_inputs(blocks, labels)
-    rng = random_stream(seed, Stream.HEAD_FOLDS)
-    kept = balanced_sample(labels, MAX_LABELED_ROWS, rng)
-    counts = labels.class_counts()
-    blocks, labels = [block.take(kept) for block in blocks], labels.take(kept)
-    with torch.autocast("cpu", enabled=False):
-        committee = Committee(blocks, labels, draw_folds(labels, rng), seed)
-        committee.fit([frozenset()])
-        mix = committee.mix(frozenset())
-        rows, evidence = committee.evidence(frozenset())
-        out_of_fold = mix(evidence.scores, evidence.familiarity)
+    return HeadFitter(blocks, labels, seed).fit()
+
+
+class HeadFitter:
+    """:func:`fit_heads` in steps, so that cross-validation and the baseline can reuse its fits.
+
+    Attributes:
+        kept: The positions of the labeled rows that it reads.
+        committee: On those rows.
+    """
+
+    @solving()
+    def __init__(self, blocks: Sequence[Features], labels: Labels, seed: int) -> None:
+        check_inputs(blocks, labels)
+        rng = random_stream(seed, Stream.HEAD_FOLDS)
+        self.kept = balanced_sample(labels, MAX_LABELED_ROWS, rng)
+        sample = labels.take(self.kept)
+        blocks = [block.take(self.kept) for block in blocks]
+        self.committee = Committee(blocks, sample, draw_folds(sample, rng), seed)
         # The sample is more even than the labels are.
-        thinning = ((counts + 1) / (labels.class_counts() + 1)).log()
-        head = committee.deliver(mix._replace(bias=mix.bias + thinning))
-    names = (head.name for head in committee.heads)
-    return Fitted(head, dict(zip(names, mix.shares.tolist(), strict=True)), kept[rows], out_of_fold)
+        self._thinning = ((labels.class_counts() + 1) / (sample.class_counts() + 1)).log()
+
+    @solving()
+    def fit(self, reads_pool: bool = True) -> Fitted:
+        """Mix all heads, or only those that draw no pseudo-label."""
+        committee = self.committee
+        committee.fit([NOTHING, *committee.inner_fits([NOTHING])])
+        rows, evidence = committee.evidence(NOTHING)
+        mix = committee.mix(evidence, reads_pool)
+        out_of_fold = mix(evidence.scores, evidence.familiarity)
+        head = committee.deliver(mix._replace(bias=mix.bias + self._thinning))
+        names = (head.name for head in committee.heads)
+        shares = dict(zip(names, mix.shares.tolist(), strict=True))
+        return Fitted(head, shares, self.kept[rows], out_of_fold)
 
 
 def check_inputs(blocks: Sequence[Features], labels: Labels) -> None:

@@ -13,6 +13,8 @@ from torch import Tensor
 
 HISTORY = 5
 BACKTRACK = 0.25
+# A problem is solved once a step promises less than this: of its value, and for each unknown.
+TOLERANCE = 1e-4
 
 Objective = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -23,47 +25,51 @@ class _Update(NamedTuple):
     inverse_curvature: Tensor  # 0 for a problem that refused the step
 
 
-def minimise(objective: Objective, start: Tensor, steps: int, first_rate: Tensor) -> Tensor:
-    """Minimise ``F`` smooth convex functions (Nocedal and Wright, algorithm 7.5).
+def minimise(objective: Objective, start: Tensor, steps: int, rates: Tensor) -> Tensor:
+    """Minimise ``F`` smooth, convex, positive functions (Nocedal and Wright, algorithm 7.5).
 
     Args:
         objective: Maps ``(F, P)`` points to their ``(F, 1)`` values and ``(F, P)`` gradients.
         start: ``(F, P)``.
-        steps: How often the objective is tried. A try that does not lower it is taken back.
-        first_rate: ``(F, 1)``, the size of the first step along the gradient.
+        steps: The most tries of the objective. A try that does not lower it is taken back.
+        rates: ``(F, P)``, a guess at the inverse of the Hessian's diagonal.
 
     Returns:
         The best ``(F, P)`` points.
     """
-    point, rate = start, first_rate
+    point = start
     value, gradient = objective(point)
-    length = torch.ones_like(value)
+    length, rate_factor = torch.ones_like(value), torch.ones_like(value)
     history: deque[_Update] = deque(maxlen=HISTORY)
     for _ in range(steps):
-        step = -length * _newton_direction(gradient, history, rate)
+        step = _newton_direction(gradient, history, rate_factor * rates).mul_(-length)
+        negligible = TOLERANCE * value.clamp(max=start.shape[1])
+        is_solved = (-_dot(step, gradient) <= negligible) & (length == 1)
+        length = length.masked_fill(is_solved, 0.0)
+        if not length.any():
+            break
         new_value, new_gradient = objective(point + step)
-        is_better = new_value < value
-        step = torch.where(is_better, step, 0.0)
-        new_gradient = torch.where(is_better, new_gradient, gradient)
-        change = new_gradient - gradient
+        is_better = (new_value < value) & (length > 0)
+        step *= is_better.float()
+        change = (new_gradient - gradient).mul_(is_better.float())
         curvature = _dot(step, change)
         is_curved = curvature > 1e-12
         history.append(_Update(step, change, torch.where(is_curved, 1 / curvature, 0.0)))
-        rate = torch.where(is_curved, curvature / _dot(change, change), rate)
+        rate_factor = torch.where(is_curved, curvature / _dot(change, rates * change), rate_factor)
         length = torch.where(is_better, 1.0, BACKTRACK * length)
         value = torch.where(is_better, new_value, value)
-        point, gradient = point + step, new_gradient
+        point, gradient = point + step, gradient + change
     return point
 
 
-def _newton_direction(gradient: Tensor, history: Sequence[_Update], rate: Tensor) -> Tensor:
+def _newton_direction(gradient: Tensor, history: Sequence[_Update], rates: Tensor) -> Tensor:
     """The two-loop recursion."""
     direction = gradient.clone()
     shares = []
     for update in reversed(history):
         shares.append(update.inverse_curvature * _dot(update.step, direction))
         direction.addcmul_(shares[-1], update.gradient_change, value=-1)
-    direction *= rate
+    direction *= rates
     for update, share in zip(history, reversed(shares), strict=True):
         correction = update.inverse_curvature * _dot(update.gradient_change, direction)
         direction.addcmul_(share - correction, update.step)

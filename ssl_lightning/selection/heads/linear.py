@@ -1,46 +1,70 @@
-"""Linear models, each for a batch of ``F`` fits on the same ``N`` rows.
+"""Linear models, each for a batch of ``F`` fits on the same ``N`` rows."""
 
-``memberships`` are ``(F, C, N)``: the weight with which each row counts for each class in a fit.
-"""
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_lightning.selection.heads.lbfgs import minimise
+from ssl_lightning.selection.heads.products import product, rounded
 
 MIN_VARIANCE = 1e-3  # with one label a class, nothing varies inside a class
-MIN_LOG_PROB = -60.0  # below it come denormal numbers, which are slow on a CPU
+MIN_PROB = 1e-26  # below it come denormal numbers, which are slow on a CPU
+USUAL_DOUBT = 0.3  # 1 - p of a row's class, which with its weight gives the loss's curvature
+
+
+class Members(NamedTuple):
+    """The class for which each row counts in each fit, and how much."""
+
+    classes: Tensor  # (F, N)
+    weights: Tensor  # (F, N); 0 for a row that the fit does not read
+
+    def class_weights(self, num_classes: int) -> Tensor:
+        """``(F, C)``."""
+        totals = self.weights.new_zeros(len(self.weights), num_classes)
+        return totals.scatter_add_(1, self.classes, self.weights)
+
+    def one_hot(self, num_classes: int) -> Tensor:
+        """``(F, C, N)`` weights."""
+        fits, count = self.weights.shape
+        zeros = self.weights.new_zeros(fits, num_classes, count)
+        return zeros.scatter_(1, self.classes[:, None], self.weights[:, None])
 
 
 def logistic_regression(
-    inputs: Tensor, memberships: Tensor, ridge: float, centre: Tensor, start: Tensor, steps: int
+    inputs: Tensor, members: Members, ridge: float, centre: Tensor, start: Tensor, steps: int
 ) -> Tensor:
     """Minimise the weighted sum of cross-entropies, plus ``ridge / 2 * |weights - centre|²``.
 
     Args:
         inputs: ``(N, D)`` rows of about length 1.
-        memberships: ``(F, C, N)``.
+        members: Of those rows.
         ridge: ``1 / C`` in scikit-learn's terms.
         centre: ``(C, D)``, the mean of the weights' prior.
         start: ``(F, C, D)`` weights.
-        steps: Of L-BFGS.
+        steps: Of L-BFGS, at most.
 
     Returns:
         ``(F, C, D)`` weights.
     """
-    row_weights = memberships.sum(dim=1, keepdim=True)
+    rows = members.weights.amax(dim=0).nonzero()[:, 0]
+    inputs = rounded(inputs.index_select(0, rows), num_outputs=len(start) * start.shape[1])
+    classes, row_weights = (part.index_select(1, rows)[:, None] for part in members)
 
     def objective(flat: Tensor) -> tuple[Tensor, Tensor]:
         weights = flat.view(start.shape)
-        log_probs = (weights @ inputs.T).log_softmax(dim=1)
+        probs = product(weights, inputs.T).softmax(dim=1).clamp_(min=MIN_PROB)
+        right = probs.gather(1, classes)
         offset = weights - centre
-        loss = ridge / 2 * offset.square().sum((1, 2)) - (memberships * log_probs).sum((1, 2))
-        residuals = log_probs.clamp_(min=MIN_LOG_PROB).exp_().mul_(row_weights).sub_(memberships)
-        return loss[:, None], (residuals @ inputs + ridge * offset).flatten(1)
+        loss = ridge / 2 * offset.square().sum((1, 2)) - (row_weights * right.log()).sum((1, 2))
+        residuals = probs.scatter_(1, classes, right - 1).mul_(row_weights)
+        return loss[:, None], product(residuals, inputs).add_(offset, alpha=ridge).flatten(1)
 
-    class_weight = row_weights.sum(dim=2) / memberships.shape[1]
-    first_rate = 1 / (ridge + class_weight / 8)
-    return minimise(objective, start.flatten(1), steps, first_rate).view(start.shape)
+    squares = product(row_weights, inputs * inputs)  # (F, 1, D)
+    rates = 1 / (ridge + USUAL_DOUBT * squares / start.shape[1])
+    solved = minimise(objective, start.flatten(1), steps, rates.expand_as(start).flatten(1))
+    return solved.view(start.shape)
 
 
 def discriminant(
@@ -53,22 +77,56 @@ def discriminant(
 
     Args:
         inputs: ``(N, D)`` rows of about length 1.
-        memberships: ``(..., C, N)``.
+        memberships: ``(..., C, N)``, the weight with which each row counts for each class.
         shrinkage: How far that covariance is moved towards a sphere of the same trace. Several,
             as ``(S, 1, 1)``, give a batch of fits.
 
     Returns:
         ``(..., C, D)`` weights and ``(..., C, 1)`` biases.
     """
-    width = inputs.shape[1]
     row_weights = memberships.sum(dim=-2, keepdim=True)
     sizes = memberships.sum(dim=-1, keepdim=True)
     means = memberships @ inputs / sizes.clamp(min=1e-6)
     scatter = (inputs.T * row_weights) @ inputs - (means * sizes).mT @ means
     within = scatter / sizes.sum(dim=-2, keepdim=True).clamp(min=1e-6)
+    return _from_moments(means, within, shrinkage)
+
+
+def discriminant_of_members(
+    inputs: Tensor, members: Members, num_classes: int, shrinkage: float
+) -> tuple[Tensor, Tensor]:
+    """As :func:`discriminant`, for a CPU: each fit reads only its own rows, of one class each."""
+    fits = []
+    for classes, row_weights, sizes in zip(
+        *members, members.class_weights(num_classes).clamp(min=1e-6), strict=True
+    ):
+        rows = row_weights.nonzero()[:, 0]
+        taken = inputs.index_select(0, rows)
+        classes, row_weights = classes[rows], row_weights[rows]
+        means = _class_sums(taken, classes, row_weights, num_classes) / sizes[:, None]
+        # Centred first: the difference of two rounded scatters would be mostly rounding.
+        taken -= means.index_select(0, classes)
+        taken *= (row_weights / sizes.sum()).sqrt()[:, None]
+        deviations = rounded(taken, num_outputs=inputs.shape[1])
+        fits.append(_from_moments(means, product(deviations.T, deviations), shrinkage))
+    weights, biases = zip(*fits, strict=True)
+    return torch.stack(weights), torch.stack(biases)
+
+
+def _class_sums(rows: Tensor, classes: Tensor, row_weights: Tensor, num_classes: int) -> Tensor:
+    sorted_classes, order = classes.sort()
+    starts = torch.searchsorted(sorted_classes, torch.arange(num_classes))
+    return F.embedding_bag(order, rows, starts, mode="sum", per_sample_weights=row_weights[order])
+
+
+def _from_moments(
+    means: Tensor, within: Tensor, shrinkage: float | Tensor
+) -> tuple[Tensor, Tensor]:
     trace = within.diagonal(dim1=-2, dim2=-1).sum(dim=-1).clamp(min=MIN_VARIANCE)
-    sphere = trace[..., None, None] / width * torch.eye(width, device=inputs.device)
-    weights = solve_symmetric(within.lerp(sphere, shrinkage), means.mT).mT
+    sphere = shrinkage * trace[..., None, None] / within.shape[-1]
+    shrunk = (1 - shrinkage) * within
+    shrunk.diagonal(dim1=-2, dim2=-1).add_(sphere[..., 0])
+    weights = solve_symmetric(shrunk, means.mT).mT
     return weights, -(weights * means).sum(dim=-1, keepdim=True) / 2
 
 

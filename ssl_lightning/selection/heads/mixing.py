@@ -1,9 +1,9 @@
 """How much each head counts, and the temperature of their sum, from out-of-fold predictions."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 EVIDENCE = 4.0  # log odds for each unit of loss, times the square root of the rows
@@ -15,6 +15,7 @@ STEEP_SCALE = 3.0  # few labels that are all right do not show that a larger one
 STEEP_SCALE_SPREAD = 0.4  # of its log
 COARSE_SCALES = torch.logspace(-0.7, 1.2, 14)
 FINE_SCALES = torch.logspace(-1.5, 1.7, 65)
+CACHED_NUMBERS = 2**18  # about what a core's cache holds
 
 
 class Evidence(NamedTuple):
@@ -50,11 +51,11 @@ def mix_classifiers(evidence: Evidence, log_priors: Tensor, class_counts: Tensor
     if not len(targets):
         return Mix(log_priors.softmax(dim=0), UNTESTED_SCALE, bias)
 
-    def loss(logits: Tensor) -> Tensor:
-        return F.cross_entropy(logits + bias, targets, label_smoothing=LABEL_SMOOTHING)
-
-    losses = torch.tensor([min(loss(scale * head) for scale in COARSE_SCALES) for head in scores])
-    shares = _shares(losses, loss(torch.zeros_like(scores[0])), log_priors, len(targets))
+    losses = torch.full((len(scores),), torch.inf)
+    for head in log_priors.isfinite().nonzero()[:, 0]:
+        losses[head] = _losses(scores[head], bias, targets, COARSE_SCALES).min()
+    chance_loss = _losses(scores[0], bias, targets, torch.zeros(1))[0]
+    shares = _shares(losses, chance_loss, log_priors, len(targets))
     return Mix(shares, _calibrated_scale(evidence, shares, bias), bias)
 
 
@@ -69,10 +70,31 @@ def mix_regressors(evidence: Evidence, log_priors: Tensor) -> Mix:
     return Mix(shares, 1.0, torch.zeros(1))
 
 
+def _log_probs(scores: Tensor, bias: Tensor, scales: Tensor) -> Iterator[Tensor]:
+    """``(S, C, J)`` from ``(J, C)`` scores and biases, for some ``S`` of the scales at a time."""
+    bias, scores = bias.expand_as(scores).T.contiguous(), scores.T.contiguous()
+    for some in scales.split(max(1, CACHED_NUMBERS // scores.numel())):
+        yield torch.addcmul(bias, some[:, None, None], scores).log_softmax(dim=1)
+
+
+def _of_targets(log_probs: Tensor, targets: Tensor) -> Tensor:
+    """``(S, J)`` from ``(S, C, J)``."""
+    return log_probs.gather(1, targets.expand(len(log_probs), 1, -1))[:, 0]
+
+
+def _losses(scores: Tensor, bias: Tensor, targets: Tensor, scales: Tensor) -> Tensor:
+    """The smoothed cross-entropy of ``(J, C)`` scores at each of the scales."""
+    losses = [
+        -_of_targets(log_probs, targets).lerp(log_probs.mean(dim=1), LABEL_SMOOTHING).mean(dim=1)
+        for log_probs in _log_probs(scores, bias, scales)
+    ]
+    return torch.cat(losses)
+
+
 def _shares(losses: Tensor, chance_loss: Tensor, log_priors: Tensor, num_rows: int) -> Tensor:
     """Exponential weights. Where nothing is learned, self-training follows clusters at random."""
     log_odds = log_priors - EVIDENCE * num_rows**0.5 * losses
-    skill = 1 - losses[log_priors.isfinite()].min() / chance_loss.clamp(min=1e-6)
+    skill = 1 - losses.min() / chance_loss.clamp(min=1e-6)
     log_odds[0] += FALLBACK_LOG_ODDS * (1 - skill / CLEAR_SKILL).clamp(0, 1)
     return log_odds.softmax(dim=0)
 
@@ -84,14 +106,13 @@ def _calibrated_scale(evidence: Evidence, shares: Tensor, bias: Tensor) -> float
     right. This one then gives about what Laplace's rule of succession does. The prior falls off
     at steep scales, which would hardly raise the mean, and make even strange rows look sure.
     """
-    scores = torch.tensordot(shares, evidence.scores, dims=1)
+    scores = torch.tensordot(shares, evidence.scores, dims=1) * evidence.familiarity
     log_likelihoods, confidences = [], []
-    for scale in FINE_SCALES:
-        log_probs = ((scale * scores + bias) * evidence.familiarity).log_softmax(dim=1)
-        log_likelihoods.append(-F.nll_loss(log_probs, evidence.targets, reduction="sum"))
-        confidences.append(log_probs.amax(dim=1).double().exp().mean())
-    rising = torch.stack(confidences).cummax(dim=0).values + 1e-9 * torch.arange(len(FINE_SCALES))
+    for log_probs in _log_probs(scores, bias * evidence.familiarity, FINE_SCALES):
+        log_likelihoods.append(_of_targets(log_probs, evidence.targets).sum(dim=1))
+        confidences.append(log_probs.amax(dim=1).double().exp().mean(dim=1))
+    rising = torch.cat(confidences).cummax(dim=0).values + 1e-9 * torch.arange(len(FINE_SCALES))
     steepness = (FINE_SCALES / STEEP_SCALE).log().clamp(min=0) / STEEP_SCALE_SPREAD
     log_prior = torch.gradient(rising)[0].log() - steepness.square() / 2
-    posterior = (torch.stack(log_likelihoods) + log_prior).softmax(dim=0)
+    posterior = (torch.cat(log_likelihoods) + log_prior).softmax(dim=0)
     return float(FINE_SCALES[(rising - posterior @ rising).abs().argmin()])

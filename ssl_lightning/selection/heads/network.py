@@ -1,7 +1,5 @@
 """The module that is delivered: all heads, mixed into one layer. It needs no pool."""
 
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,13 +8,6 @@ CONSTANT = 0.3  # the input that carries the biases; it sets how hard a ridge pu
 FALLOFF = 3.0  # in standard deviations of the distances between labeled rows
 MIN_SPREAD = 0.05  # of those distances, as a share of their median
 MIN_FAMILIARITY = 1e-3  # above 0, so that the farthest row still has a best class
-
-
-class Expansion(NamedTuple):
-    """What :class:`Basis` makes of ``B`` rows."""
-
-    scaled: Tensor  # (B, D) centred features of about length 1
-    distances: Tensor  # (B, K) squared, to the landmarks
 
 
 class _SizedByState(nn.Module):
@@ -63,26 +54,23 @@ class Basis(_SizedByState):
 
     def place(self, features: Tensor) -> Tensor:
         """``(B, D + 1)``: the scaled features, and the log of the length that scaling hides."""
-        centred = (features - self.mean) * self.gain
+        centred = (features - self.mean).mul_(self.gain)
         squares = (centred.square() @ self.blocks + self.softening) / (1 + self.softening)
         log_squares = squares.log()
         shares = (-self.power * log_squares).exp() / self.blocks.shape[1] ** 0.5
         log_length = log_squares.mean(dim=1, keepdim=True) / 2
         return torch.cat([centred * (shares @ self.blocks.T), log_length], dim=1)
 
-    def forward(self, features: Tensor) -> Expansion:
-        """Expand ``(B, D)`` features."""
-        places = self.place(features)
-        squares = places.square().sum(dim=1, keepdim=True) + self.landmarks.square().sum(dim=1)
-        return Expansion(places[:, :-1], (squares - 2 * places @ self.landmarks.T).clamp(min=0))
+    def distances(self, places: Tensor) -> Tensor:
+        """``(B, K)`` squared distances from ``(B, D + 1)`` places to the landmarks."""
+        distances = (places @ self.landmarks.T).to(places.dtype).mul_(-2)
+        distances += self.landmarks.square().sum(dim=1)
+        distances += places.square().sum(dim=1, keepdim=True)
+        return distances.clamp_(min=0)
 
     def kernel(self, distances: Tensor) -> Tensor:
         """The Gaussian kernel of squared distances."""
-        return (-distances / self.bandwidth).clamp(min=-30).exp()
-
-    def values(self, rows: Expansion) -> Tensor:
-        """``(B, 1 + D + K)``, in which every head is linear: a constant, features, the kernel."""
-        return torch.cat([with_constant(rows.scaled), self.kernel(rows.distances)], dim=1)
+        return (distances * (-1 / self.bandwidth)).clamp_(min=-30).exp_()
 
 
 class Familiarity(_SizedByState):
@@ -128,7 +116,7 @@ class MixedHead(_SizedByState):
         num_outputs: ``C``, or 1.
     """
 
-    weight: Tensor  # (C, 1 + D + K)
+    weight: Tensor  # (C, 1 + D + K) on a constant, the scaled features and, if K > 0, the kernel
     offset: Tensor  # (C,) rules out classes that have neither a label nor a name
 
     def __init__(self, width: int, num_outputs: int) -> None:
@@ -140,9 +128,16 @@ class MixedHead(_SizedByState):
 
     def forward(self, features: Tensor) -> Tensor:
         """The softmax of these logits is the confidence."""
-        rows = self.basis(features)
-        scores = self.basis.values(rows) @ self.weight.T
-        return scores * self.familiarity(rows.distances) + self.offset
+        return self.at(self.basis.place(features))
+
+    def at(self, places: Tensor) -> Tensor:
+        """The outputs at what :meth:`Basis.place` has made of features."""
+        width = places.shape[1]
+        scores = places[:, :-1] @ self.weight[:, 1:width].T + CONSTANT * self.weight[:, 0]
+        distances = self.basis.distances(places)
+        if self.weight.shape[1] > width:
+            scores += self.basis.kernel(distances) @ self.weight[:, width:].T
+        return torch.addcmul(self.offset, scores, self.familiarity(distances))
 
 
 def with_constant(inputs: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ def draw_folds(labels: Labels, rng: np.random.Generator) -> Tensor:
     order = order[targets[first_rows[order]].argsort(kind="stable")]
     unit_folds = np.empty(len(order), dtype=np.int64)
     unit_folds[order] = np.arange(len(order)) % FOLDS
-    strata = np.zeros_like(units) if labels.num_classes is None else targets
+    strata = np.zeros_like(units) if labels.num_classes is None else targets.astype(np.int64)
     stratum_of_pair, unit_of_pair = np.unique(np.stack([strata, units]), axis=1)
     is_only_unit = np.bincount(stratum_of_pair)[stratum_of_pair] == 1
     unit_folds[unit_of_pair[is_only_unit]] = NO_FOLD
@@ -44,15 +44,19 @@ def balanced_sample(labels: Labels, limit: int, rng: np.random.Generator) -> Ten
 
 def rank_in_class(classes: Tensor, scores: Tensor, num_classes: int) -> Tensor:
     """For ``(..., N)`` rows, how many of the same class come first by falling ``scores``."""
-    order = scores.argsort(dim=-1, descending=True, stable=True)
-    sorted_classes, by_class = classes.gather(-1, order).sort(dim=-1, stable=True)
+    order = _argsort(4 * classes - scores.double().atan())  # an angle spans less than 4
     sizes = class_sizes(classes, num_classes)
-    starts = (sizes.cumsum(dim=-1) - sizes).gather(-1, sorted_classes)
-    ranks = torch.arange(classes.shape[-1], device=classes.device) - starts
-    return torch.empty_like(ranks).scatter_(-1, order.gather(-1, by_class), ranks)
+    starts = (sizes.cumsum(dim=-1) - sizes).gather(-1, classes)
+    places = torch.arange(classes.shape[-1], device=classes.device).expand_as(order)
+    return torch.empty_like(order).scatter_(-1, order, places) - starts
 
 
 def class_sizes(classes: Tensor, num_classes: int) -> Tensor:
     """``bincount`` along the last dimension: ``(..., N)`` to ``(..., C)``."""
     sizes = classes.new_zeros(*classes.shape[:-1], num_classes)
     return sizes.scatter_add_(-1, classes, torch.ones_like(classes))
+
+
+def _argsort(keys: Tensor) -> Tensor:
+    """Along the last dimension. NumPy's takes a fifth of the time of torch's on a CPU."""
+    return torch.from_numpy(keys.detach().numpy().argsort()) if keys.is_cpu else keys.argsort()

@@ -6,31 +6,34 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ssl_lightning.selection.heads.linear import Members
 from ssl_lightning.selection.heads.sampling import class_sizes, rank_in_class
 
 LAST_COVERAGE = 0.8  # the share of each class's rows that the last round takes
 MIN_WORTH = 12.0  # in labels: what a class's pseudo-labels may weigh, however few its labels are
+NEVER = -1e9  # a score below all others, which unlike -inf can be multiplied by 0
 
 
 class Supervision(NamedTuple):
     """What each fit is told."""
 
-    memberships: Tensor  # (F, C, N) of the labeled rows; all classes of a fit weigh the same
+    labels: Members  # all classes of a fit weigh the same
     is_possible: Tensor  # (F, C, 1) whether the class may be predicted
 
     @property
     def is_unlabeled(self) -> Tensor:
         """``(F, N)``."""
-        return self.memberships.sum(dim=1) == 0
+        return self.labels.weights == 0
 
     @property
     def labels_per_class(self) -> Tensor:
         """``(F, 1)``."""
-        return self.memberships.sum((1, 2))[:, None] / self.is_possible.sum(dim=1).clamp(min=1)
+        num_classes = self.is_possible.sum(dim=1).clamp(min=1)
+        return self.labels.weights.sum(dim=1, keepdim=True) / num_classes
 
 
 def self_train(
-    refit: Callable[[Tensor, Tensor], Tensor],
+    refit: Callable[[Members, Tensor], Tensor],
     score: Callable[[Tensor], Tensor],
     weights: Tensor,
     supervision: Supervision,
@@ -40,22 +43,25 @@ def self_train(
     """Refit ``weights`` on the labels and on ever more pseudo-labels.
 
     Args:
-        refit: From ``(F, C, N)`` memberships and the last weights to new weights.
-        score: From weights to ``(F, C, N)`` scores.
+        refit: From the rows that count and the last weights to new weights.
+        score: From weights to ``(F, C, N)`` scores, which may be overwritten.
         weights: Those of the labels alone.
         supervision: The labels.
         rounds: How often pseudo-labels are drawn anew.
         worth: A class's pseudo-labels together weigh at most this many times its labels.
     """
-    is_unlabeled, labels_per_class = supervision.is_unlabeled, supervision.labels_per_class
-    class_worth = (worth * labels_per_class).clamp(min=MIN_WORTH)
+    labels, is_unlabeled = supervision.labels, supervision.is_unlabeled
+    class_worth = (worth * supervision.labels_per_class).clamp(min=MIN_WORTH)
     for done in range(1, rounds + 1):
         scores = score(weights)
-        scores = scores - _class_biases(scores, supervision.is_possible, labels_per_class)
-        scores = scores.masked_fill_(~supervision.is_possible, -torch.inf)
-        taken = surest_of_each_class(scores, is_unlabeled, LAST_COVERAGE * done / rounds)
-        row_weights = (class_worth[..., None] / taken.sum(dim=2, keepdim=True)).clamp(max=1)
-        weights = refit(torch.addcmul(supervision.memberships, taken, row_weights), weights)
+        _remove_class_biases(scores, supervision)
+        taken = _surest(scores, is_unlabeled, LAST_COVERAGE * done / rounds)
+        row_weights = (class_worth / taken.class_weights(scores.shape[1])).clamp(max=1)
+        members = Members(
+            torch.where(is_unlabeled, taken.classes, labels.classes),
+            labels.weights + taken.weights * row_weights.gather(1, taken.classes),
+        )
+        weights = refit(members, weights)
     return weights
 
 
@@ -70,27 +76,43 @@ def surest_of_each_class(scores: Tensor, is_candidate: Tensor, share: float) -> 
     Returns:
         ``(F, C, N)``, with zeros for the rows that are not taken.
     """
+    taken = _surest(scores.clone(), is_candidate, share)
+    return taken.one_hot(scores.shape[1])
+
+
+def _surest(scores: Tensor, is_candidate: Tensor, share: float) -> Members:
+    """As :func:`surest_of_each_class`. It overwrites ``scores``."""
     num_classes = scores.shape[1]
-    best, guesses = scores.max(dim=1, keepdim=True)
-    margins = best[:, 0] - scores.scatter(1, guesses, -torch.inf).amax(dim=1)
-    groups = guesses[:, 0].masked_fill(~is_candidate, num_classes)
+    best, guesses = _best_classes(scores)
+    margins = best - scores.scatter_(1, guesses[:, None], -torch.inf).amax(dim=1)
+    groups = guesses.masked_fill(~is_candidate, num_classes)
     quotas = share * class_sizes(groups, num_classes + 1).gather(1, groups)
     is_taken = is_candidate & (rank_in_class(groups, margins, num_classes + 1) + 1 <= quotas)
-    return torch.zeros_like(scores).scatter_(1, guesses, is_taken[:, None].to(scores.dtype))
+    return Members(guesses, is_taken.to(scores.dtype))
 
 
-def _class_biases(scores: Tensor, is_possible: Tensor, labels_per_class: Tensor) -> Tensor:
-    """Each class's mean score, ``(F, C, 1)``; left in, one class would swallow its neighbours.
+def _best_classes(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """``scores.max(dim=1)``, from operations that a CPU vectorises."""
+    best = scores.amax(dim=1, keepdim=True)
+    is_best = torch.eq(scores, best, out=torch.empty_like(scores, dtype=torch.float32))
+    from_last = torch.arange(scores.shape[1] - 1, -1, -1.0, device=scores.device)[:, None]
+    return best[:, 0], (from_last[0] - is_best.mul_(from_last).amax(dim=1)).long()
+
+
+def _remove_class_biases(scores: Tensor, supervision: Supervision) -> None:
+    """Take each class's mean off ``(F, C, N)`` scores; left in, it would swallow its neighbours.
 
     The rows of a class that is larger than chance explains count for less. Otherwise a class
     that truly fills the pool would be taken for a bias, and its rows dealt out to the others.
     """
     _, num_classes, num_rows = scores.shape
-    guesses = scores.masked_fill(~is_possible, -torch.inf).max(dim=1).indices
+    is_possible = supervision.is_possible
+    scores += NEVER * ~is_possible
+    guesses = _best_classes(scores)[1]
     log_sizes = (class_sizes(guesses, num_classes) + 1.0).log()
     usual = log_sizes.masked_fill(~is_possible[..., 0], torch.nan).nanmedian(dim=1).values
     gaps = log_sizes - usual[:, None]
-    chance_variance = 1 / labels_per_class.clamp(min=1) + num_classes / num_rows
+    chance_variance = 1 / supervision.labels_per_class.clamp(min=1) + num_classes / num_rows
     real_gaps = gaps * gaps**4 / (gaps**4 + chance_variance**2)
     row_weights = (-real_gaps).gather(1, guesses).softmax(dim=1)
-    return scores @ row_weights[..., None]
+    scores -= (row_weights[:, None] @ scores.mT).mT * is_possible

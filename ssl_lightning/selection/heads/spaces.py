@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ssl_lightning.selection.heads.inputs import Features
 from ssl_lightning.selection.heads.network import Basis, with_constant
+from ssl_lightning.selection.heads.products import lower_scatter, product, rounded
 from ssl_lightning.selection.neighbors import NeighborGraph
 
 MAX_AXES = 256
@@ -23,10 +24,10 @@ SAME_PLACE = 1e-5  # a squared distance that is only rounding
 
 
 class Space(NamedTuple):
-    """Coordinates that are linear in the values of a :class:`Basis`."""
+    """Coordinates that are linear in a :class:`Basis`'s scaled features, and perhaps its kernel."""
 
     inputs: Tensor  # (N, d); the first column is the constant
-    to_basis: Callable[[Tensor], Tensor]  # (..., d) weights to (..., 1 + D + K)
+    to_basis: Callable[[Tensor], Tensor]  # (..., d) weights to (..., 1 + D) or (..., 1 + D + K)
 
 
 class Linear(NamedTuple):
@@ -59,23 +60,27 @@ class Spaces:
     ) -> None:
         rows = torch.cat([torch.cat([block.labeled, block.pool]) for block in blocks], dim=1)
         self.basis = _fit_basis(rows, [block.width for block in blocks], keeps_lengths)
-        self.basis.landmarks = self.basis.place(rows[landmarks])
-        self.rows = self.basis(rows)
-        self.basis.bandwidth = _bandwidth(self.rows.distances[landmarks])
+        self.places = self.basis.place(rows)
+        self.scaled = self.places[:, :-1]
+        self.basis.landmarks = self.places[landmarks]
         self.landmarks = landmarks
-        self.width = rows.shape[1]
-        self._rng = rng
+        self.num_rows, self.width = rows.shape
+        self._seed = rng.integers(2**63)  # threads may ask for the axes at the same time
 
     @cached_property
     def full(self) -> Space:
         """The scaled features."""
-        padding = (0, len(self.landmarks))
-        return Space(with_constant(self.rows.scaled), lambda weights: F.pad(weights, padding))
+        return Space(with_constant(self.scaled), lambda weights: weights)
 
     @cached_property
     def principal(self) -> Space:
         """The largest principal components."""
-        return self._projected(self.axes)
+        axes = self.axes
+
+        def to_basis(weights: Tensor) -> Tensor:
+            return torch.cat([weights[..., :1], weights[..., 1:] @ axes.T], dim=-1)
+
+        return Space(with_constant(self.scaled @ axes), to_basis)
 
     @cached_property
     def whitened(self) -> Space:
@@ -86,20 +91,26 @@ class Spaces:
     def reweighted(self, factors: Tensor) -> Space:
         """The principal components with their variances times ``factors``, at the same total."""
         total = (self.variances * factors).sum().clamp(min=1e-12)
-        return self._projected(self.axes * (factors / total).sqrt())
+        gains = F.pad((factors / total).sqrt(), (1, 0), value=1.0)
+        principal = self.principal
+        return Space(principal.inputs * gains, lambda weights: principal.to_basis(weights * gains))
 
     @cached_property
     def kernel(self) -> Space:
         """Nyström features of a Gaussian kernel (Williams and Seeger, 2001)."""
-        similarities = self.basis.kernel(self.rows.distances)
+        distances = self.basis.distances(self.places)
+        self.basis.bandwidth = _bandwidth(distances[self.landmarks])
+        similarities = self.basis.kernel(distances)
         jitter = KERNEL_JITTER * torch.eye(len(self.landmarks))
         root = torch.linalg.cholesky_ex((similarities[self.landmarks] + jitter).double()).L.float()
         inputs = torch.linalg.solve_triangular(root.T, similarities, upper=True, left=False)
 
+        width = self.width  # a closure on self would keep all spaces until a garbage collection
+
         def to_basis(weights: Tensor) -> Tensor:
             bias, rest = weights[..., :1], weights[..., 1:]
             on_landmarks = torch.linalg.solve_triangular(root, rest, upper=False, left=False)
-            return torch.cat([F.pad(bias, (0, self.width)), on_landmarks], dim=-1)
+            return torch.cat([F.pad(bias, (0, width)), on_landmarks], dim=-1)
 
         return Space(with_constant(inputs), to_basis)
 
@@ -110,7 +121,9 @@ class Spaces:
         cut = linear.inputs.shape[1]
 
         def to_basis(weights: Tensor) -> Tensor:
-            return linear.to_basis(weights[..., :cut]) + kernel.to_basis(weights[..., cut:])
+            return padded_sum(
+                [linear.to_basis(weights[..., :cut]), kernel.to_basis(weights[..., cut:])]
+            )
 
         return Space(torch.cat([linear.inputs, kernel.inputs], dim=1), to_basis)
 
@@ -128,32 +141,38 @@ class Spaces:
 
     @cached_property
     def _joint_root(self) -> Tensor:
-        scatter = (self.joint.inputs.T @ self.joint.inputs).double()
+        scatter = lower_scatter(self.joint.inputs).double()
         return torch.linalg.cholesky_ex(scatter + DISTILLING_RIDGE * torch.eye(len(scatter))).L
 
     @cached_property
     def axes(self) -> Tensor:
-        """``(D, d)`` principal axes, largest first (Halko et al., 2011, arXiv:0909.4061)."""
-        rows = self.rows.scaled
-        rank = min(MAX_AXES, *rows.shape)
-        span = torch.from_numpy(self._rng.standard_normal((self.width, rank), dtype=np.float32))
+        """``(D, d)`` principal axes, largest first."""
+        rank = min(MAX_AXES, self.num_rows, self.width)
+        if self.width <= 2 * rank:
+            return _eigenvectors(self.scaled)[:, :rank]
+        # Among many more columns, find their span first (Halko et al., 2011, arXiv:0909.4061).
+        rows = rounded(self.scaled, rank).contiguous()
+        rng = np.random.default_rng(self._seed)
+        span = torch.from_numpy(rng.standard_normal((self.width, rank), dtype=np.float32))
         for _ in range(3):
-            span = torch.linalg.qr(rows.T @ (rows @ span)).Q
-        projected = rows @ span
-        rotation = torch.linalg.eigh((projected.T @ projected).double()).eigenvectors
-        return span @ rotation.flip(1).float()
+            span = torch.linalg.qr(product(product(span.T, rows.T), rows).T).Q
+        return span @ _eigenvectors(product(span.T, rows.T).T)
 
     @cached_property
     def variances(self) -> Tensor:
         """``(d,)`` along the ``axes``."""
         return self.principal.inputs[:, 1:].square().mean(dim=0)
 
-    def _projected(self, projection: Tensor) -> Space:
-        def to_basis(weights: Tensor) -> Tensor:
-            on_features = torch.cat([weights[..., :1], weights[..., 1:] @ projection.T], dim=-1)
-            return F.pad(on_features, (0, len(self.landmarks)))
 
-        return Space(with_constant(self.rows.scaled @ projection), to_basis)
+def padded_sum(weights: Sequence[Tensor]) -> Tensor:
+    """The sum of weights in the basis, of which only some may have the kernel's columns."""
+    width = max(each.shape[-1] for each in weights)
+    return torch.stack([F.pad(each, (0, width - each.shape[-1])) for each in weights]).sum(dim=0)
+
+
+def _eigenvectors(rows: Tensor) -> Tensor:
+    """Of the scatter of ``rows``, largest first."""
+    return torch.linalg.eigh(lower_scatter(rows).double()).eigenvectors.flip(1).float()
 
 
 def _fit_basis(rows: Tensor, widths: list[int], keeps_lengths: bool) -> Basis:

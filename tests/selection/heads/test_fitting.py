@@ -151,6 +151,13 @@ def test_any_small_input_gives_finite_outputs_among_the_labeled_classes(
         assert set(outputs.argmax(dim=1).tolist()) <= set(targets)
 
 
+def test_the_layer_of_many_classes_does_not_grow_with_their_square() -> None:
+    rows = blobs(3 * 101, classes=101, width=120, gap=9)
+    head = fit_heads(*rows.split(2 * 101)).head
+    assert head.weight.shape == (101, 1 + 120)
+    assert rows.accuracy(head(rows.features)) > 0.97
+
+
 def test_one_label_a_class_is_enough() -> None:
     rows = blobs(300, gap=6)
     assert rows.accuracy(fit_heads(*rows.split(3)).head(rows.features)) > 0.97

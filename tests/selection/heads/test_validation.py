@@ -71,4 +71,12 @@ def test_the_labels_only_figure_shows_what_the_pool_gave() -> None:
     with_pool, alone = (
         (outputs.argmax(dim=1) == labels.targets[result.rows]).sum() for outputs in result[1:]
     )
-    assert with_pool >= 22 > alone
+    assert with_pool >= max(21, alone + 3)  # of 24
+
+
+def test_many_coin_flip_labels_score_at_chance() -> None:
+    features, targets = noise(600, 30), (noise(400, seed=1) > 0).long()
+    result = cross_validate([Features(features[:400], features[400:])], Labels(targets, 2))
+    assert len(result.rows) == 400
+    accuracy = (result.outputs.argmax(dim=1) == targets[result.rows]).float().mean()
+    assert accuracy < 0.5 + 2 * (0.25 / 400) ** 0.5
