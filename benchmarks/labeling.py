@@ -26,6 +26,7 @@ from benchmarks.own_data import LABELS_PER_CLASS, draw
 from ssl_lightning import HeadEnsemble, NeighborMatch, SSLModule
 from ssl_lightning.datamodules import TensorDataModule
 from ssl_lightning.labeling.next_rows import NEXT_ROWS
+from ssl_lightning.labeling.pool import prepared_pool
 from ssl_lightning.labeling.scoring import score_rows
 from ssl_lightning.runs.evaluation import logits_of
 from ssl_lightning.runtime.logs import only_warnings
@@ -93,7 +94,7 @@ def ranked_pool(name: str, case: str, seed: int) -> RankedPool:
         share = np.linspace(1, 0.1, classes.max() + 1)[classes[pool]]
         pool = pool[np.random.default_rng(seed).random(len(pool)) < share]
     trained = Trained(HeadEnsemble(), features(name), labeled, pool, seed)
-    scored = score_rows(trained.model, trained.data, trained.pool_rows)
+    scored = score_rows(prepared_pool(trained.model, trained.data), trained.pool_rows)
     predicted, scores = scored.labels, scored.scores
     wrong = trained.class_ids[predicted] != classes[pool]
     order = np.argsort(-scores, kind="stable")
@@ -161,7 +162,7 @@ def accuracies_after_a_round(name: str, seed: int) -> list[float]:
     true = classes[pool[:num_tested]]
     first = Trained(NeighborMatch(), rows, labeled, pool, seed)
     candidates = first.pool_rows[num_tested:]
-    scores = torch.from_numpy(score_rows(first.model, first.data, candidates).scores)
+    scores = torch.from_numpy(score_rows(prepared_pool(first.model, first.data), candidates).scores)
     outputs = first.model.student_predictor.on_rows(first.data.prepared, candidates)
     listed = most_informative(outputs.features, scores, NEXT_ROWS).numpy()
 

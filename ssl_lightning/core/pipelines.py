@@ -108,7 +108,8 @@ class FrozenPipeline(Pipeline):
     def start_encoder(self, data: TrainingData, is_new: bool) -> int:
         return self.network_encoder(data.spec).num_outputs
 
-    def network_encoder(self, spec: DataSpec) -> FeatureNormaliser:
+    @staticmethod
+    def network_encoder(spec: DataSpec) -> FeatureNormaliser:
         return FeatureNormaliser(spec.row_shape[0], task_of(spec).num_outputs)
 
     @torch.no_grad()

@@ -1,17 +1,20 @@
 """A checkpoint's predictor without its method, and so without the seconds that Lightning takes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ssl_lightning.core.encoder_source import EncoderSource
 from ssl_lightning.core.head_only import HeadOnly
 from ssl_lightning.core.network import Network
-from ssl_lightning.core.pipelines import Pipeline
+from ssl_lightning.core.pipelines import FrozenPipeline
 from ssl_lightning.core.predictor import Predictor
 from ssl_lightning.core.record import Record
+from ssl_lightning.core.spec import DataSpec
 from ssl_lightning.core.tasks import task_of
+from ssl_lightning.encoders import Encoder
 from ssl_lightning.runtime.checkpoint import KEY, loading_weights_of
 from ssl_lightning.selection.heads import MixedHead
 
@@ -30,26 +33,38 @@ def load_predictor(checkpoint: dict[str, Any], source: object, device: torch.dev
     """What ``load_from_checkpoint(source, device).predictor`` would be."""
     options = checkpoint["hyper_parameters"]
     record = Record.from_checkpoint(checkpoint[KEY])
-    weights = {
-        name.removeprefix(AVERAGE): weight
-        for name, weight in checkpoint["state_dict"].items()
-        if name.startswith(AVERAGE)
-    }
     with torch.random.fork_rng(devices=[]):
         encoder_source = EncoderSource(None, None, options.get("image_size"))
         pipeline = encoder_source.restore(checkpoint[KEY], None)
-        network = _network_for(weights, pipeline, record)
-    with loading_weights_of(source):
-        network.load_state_dict(weights)
+        network = _load_network(checkpoint, source, pipeline.network_encoder)
     mixed_precision = options.get("mixed_precision", True)
     pipeline.backbone.compute_dtype = pipeline.usual_dtype(device, mixed_precision)
     pipeline.place_on(device)
     return Predictor(pipeline, network.requires_grad_(False).to(device), record.spec).eval()
 
 
-def _network_for(weights: dict[str, Tensor], pipeline: Pipeline, record: Record) -> Network:
+def load_feature_network(
+    checkpoint: dict[str, Any], source: object, device: torch.device
+) -> Network:
+    """The network of a frozen run, for features that are known. The encoder is not built."""
+    with torch.random.fork_rng(devices=[]):
+        network = _load_network(checkpoint, source, FrozenPipeline.network_encoder)
+    return network.requires_grad_(False).to(device).eval()
+
+
+def _load_network(
+    checkpoint: dict[str, Any], source: object, new_encoder: Callable[[DataSpec], Encoder]
+) -> Network:
+    record = Record.from_checkpoint(checkpoint[KEY])
+    weights = {
+        name.removeprefix(AVERAGE): weight
+        for name, weight in checkpoint["state_dict"].items()
+        if name.startswith(AVERAGE)
+    }
     sizes = record.num_features, task_of(record.spec).num_outputs
     head = nn.Linear(*sizes) if "head.bias" in weights else MixedHead(*sizes)
-    if "idle_weight" in weights:
-        return HeadOnly(head)
-    return Network(pipeline.network_encoder(record.spec), head)
+    is_head_only = "idle_weight" in weights
+    network = HeadOnly(head) if is_head_only else Network(new_encoder(record.spec), head)
+    with loading_weights_of(source):
+        network.load_state_dict(weights)
+    return network

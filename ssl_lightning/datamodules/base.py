@@ -68,6 +68,7 @@ class SSLDataModule(LightningDataModule, ListedRows, KeepsArguments):
 
     Attributes:
         prepared: What the last :meth:`prepare` returned.
+        feature_key: Names the cache of a frozen encoder's features, if they are cached.
     """
 
     freeze_by_default = False
@@ -79,6 +80,7 @@ class SSLDataModule(LightningDataModule, ListedRows, KeepsArguments):
 
     store: Store
     prepared: TrainingData
+    feature_key: str | None = None
 
     def __init__(
         self,
@@ -180,7 +182,7 @@ class SSLDataModule(LightningDataModule, ListedRows, KeepsArguments):
         self.reading = reading
         self._stored_for = None
         vars(self).pop("splits", None)
-        self._read_rows()
+        self.read_rows()
         self._check_labels()
 
     def _check_labels(self) -> None:
@@ -259,6 +261,7 @@ class SSLDataModule(LightningDataModule, ListedRows, KeepsArguments):
         vars(self).pop("units", None)
         self.without_near_copies().split(self._held_out)  # refuse a wrong size before the slow part
         self.store = raw.encode(encoder) if self._frozen else raw.pack()
+        self.feature_key = raw.feature_key
         trim_cache()
         self.readable = np.ones(len(listing), bool)
         listing.notes += raw.notes(listing.ids)

@@ -205,8 +205,8 @@ class BenchmarkDataModule(SSLDataModule):
                 f"same options where there is a network, or pass {option('data.source')}."
             ) from error
 
-    def _read_rows(self) -> None:
-        super()._read_rows()
+    def read_rows(self) -> None:
+        super().read_rows()
         self._named = self.design.named_rows(self, self.sizes["labeled"])
 
     def default_num_labeled(self) -> int:

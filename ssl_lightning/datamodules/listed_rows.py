@@ -118,7 +118,8 @@ class ListedRows:
         other.units = units
         return other
 
-    def _read_rows(self) -> None:
+    def read_rows(self) -> None:
+        """:meth:`read` the listing, and work out the classes and the targets."""
         for derived in ("digests", "units"):
             vars(self).pop(derived, None)
         self.listing = self.read()

@@ -8,6 +8,7 @@ import torch
 
 from ssl_lightning.core.data import LEARNED_SPLITS, learned_rows
 from ssl_lightning.core.spec import SplitRecord, TrainedOn
+from ssl_lightning.datamodules.listed_rows import ListedRows
 from ssl_lightning.datamodules.splits import SPLITS, Splits, apart_from
 from ssl_lightning.datamodules.storage.keys import digest
 from ssl_lightning.errors import UsageError
@@ -30,11 +31,16 @@ def splits_of_run(data: "SSLDataModule", run: TrainedOn, to_train: bool) -> Spli
     """The run's own splits. None if ``data`` has other rows or, ``to_train``, asks for others."""
     if run.split is None:
         return _drawn_again(data, run, to_train)
-    if run.split.rows != _rows_digest(data):
-        return None
     if to_train and run.split.settings != repr(data.split_settings()):
         return None
-    membership = run.split.membership.cpu().numpy()
+    return recorded_splits(data, run.split)
+
+
+def recorded_splits(data: ListedRows, record: SplitRecord) -> Splits | None:
+    """The splits that :func:`record_split` has kept; None if ``data`` has other rows."""
+    if record.rows != _rows_digest(data):
+        return None
+    membership = record.membership.cpu().numpy()
     return {name: np.flatnonzero(membership & (1 << bit)) for bit, name in enumerate(SPLITS)}
 
 
@@ -81,7 +87,7 @@ def _drawn_again(data: "SSLDataModule", run: TrainedOn, to_train: bool) -> Split
     return None
 
 
-def _rows_digest(data: "SSLDataModule") -> str:
+def _rows_digest(data: ListedRows) -> str:
     """Of all that there is to split."""
     parts = [data.rows_of(part) for part in ("train", "val", "test")]
     return digest(data.fingerprint({}), repr([*map(len, parts)]), *parts).hex()

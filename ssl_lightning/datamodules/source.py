@@ -1,19 +1,19 @@
 """A user's own folder or table."""
 
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack
 
 import pandas as pd
 
 from ssl_lightning.datamodules.own import OwnDataModule, OwnDataOptions
-from ssl_lightning.datamodules.readers.listing import Listing, name_some
-from ssl_lightning.datamodules.readers.own_source import read_own_source
-from ssl_lightning.datamodules.readers.rules import Missing, Rules, marks_of
+from ssl_lightning.datamodules.readers.listing import name_some
+from ssl_lightning.datamodules.readers.rules import Missing
+from ssl_lightning.datamodules.source_rows import SourceRows
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError, option
 
 
-class SourceDataModule(OwnDataModule):
+class SourceDataModule(OwnDataModule, SourceRows):
     """Photos, texts or recordings, in class folders or in a table.
 
     It also takes the :class:`OwnDataOptions`.
@@ -56,31 +56,9 @@ class SourceDataModule(OwnDataModule):
                 f"There is no data. Pass {option('data.source')} with a folder or a table, "
                 f"or {option('recipe', 'cifar10')}."
             )
-        self.source = source
-        self.unlabeled = unlabeled
-        self.label_files: list[str | Path] = []
-        if isinstance(labels, list | tuple):
-            self.label_files.extend(labels)
-        elif labels:
-            self.label_files.append(labels)
-        self.missing = marks_of(missing)
-        self.columns: dict[str, Any] = dict(
-            input=input, target=target, id=id, group=group, paraphrase=paraphrase
-        )
-
-    def read(self) -> Listing:
-        """List the source and the separate pool, and lay the tables of labels over them."""
-        rules = Rules(
-            self.missing,
-            self.is_regression,
-            needs_labels=self.needs_labels and not self.label_files,
-            classes=self.named_classes,
-            conventions=self.conventions,
-        )
-        listing, self.origins = read_own_source(
-            self.source, self.unlabeled, self.label_files, self.columns, rules
-        )
-        return listing
+        files = dict(source=source, unlabeled=unlabeled, labels=labels)
+        columns = dict(input=input, target=target, id=id, group=group, paraphrase=paraphrase)
+        self._name_source({**files, **columns, "missing": missing})
 
     def _store_rows(self, encoder: Encoder) -> None:
         super()._store_rows(encoder)

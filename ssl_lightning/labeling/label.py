@@ -12,10 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ssl_lightning.core.batch import NO_LABEL
-from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.errors import UsageError, command, option, require, switch
 from ssl_lightning.labeling import forecast
 from ssl_lightning.labeling.agreement import gross_disagreement
@@ -23,8 +21,8 @@ from ssl_lightning.labeling.audit import Audit, Filled
 from ssl_lightning.labeling.audited import Audited, class_counts, describe_audit
 from ssl_lightning.labeling.next_rows import list_next_rows
 from ssl_lightning.labeling.output import checked_output, restore_receipt
+from ssl_lightning.labeling.pool import Pool
 from ssl_lightning.labeling.scoring import Scored, cached_scores
-from ssl_lightning.module import SSLModule
 from ssl_lightning.runs.report import write_report
 from ssl_lightning.runs.report.certificate import AuditOutcome
 from ssl_lightning.runs.tables import result_table, save_table
@@ -92,25 +90,23 @@ class LabelOptions:
             raise UsageError(f"audit is a {kind}, but must be the filled sheet: a file or a frame.")
 
 
-def label_pool(
-    run: RunFolder, model: SSLModule, data: SSLDataModule, options: LabelOptions
-) -> Labels:
-    """Label the pool of ``data``, which is prepared as ``model`` was trained."""
-    classes = model.spec.classes
-    pool = data.rows_to_label()
-    if classes is None or not len(pool):
+def label_pool(run: RunFolder, pool: Pool, options: LabelOptions) -> Labels:
+    """Label the pool of ``run``, and hand out an audit or take it in."""
+    data = pool.data
+    classes = pool.record.spec.classes
+    if classes is None or not len(pool.rows):
         reason = "is a regression" if classes is None else "has no unlabeled rows"
         raise UsageError(
             f"The run {reason}, so there is nothing to certify. Use {command('predict')}."
         )
-    score_pool = partial(cached_scores, run.checkpoint(), model, data, torch.from_numpy(pool))
+    score_pool = partial(cached_scores, run.checkpoint(), pool)
     output = None
     if options.output is not None:
-        restore_receipt(options.output, lambda: _guesses(data, pool, classes, score_pool()))
+        restore_receipt(options.output, lambda: _guesses(pool, classes, score_pool()))
         output = checked_output(options.output, run, data, options.audit)
     scored = score_pool()
-    table = _guesses(data, pool, classes, scored)
-    audit = Audit(run, data.listing, pool, model.spec.fingerprint)
+    table = _guesses(pool, classes, scored)
+    audit = Audit(run, data.listing, pool.rows, pool.record.spec.fingerprint)
 
     if options.audit is None:
         sheet, expected = _offer_audit(run, audit, options)
@@ -128,27 +124,25 @@ def label_pool(
         _logger.info(counts.to_string())
         _logger.info(describe_audit(audited, classes, options.max_error, options.confidence))
         _keep_certificate(run, audited, options)
-    next_rows = list_next_rows(run, model, data, scored.scores, audit)
+    next_rows = list_next_rows(run, pool, scored.scores, audit)
 
     if output is not None:
         save_table(output, table)
         _logger.info("Wrote %s rows to %s.", f"{len(table):,}", output)
     if data.listing.index is not None:
-        table.index = pd.Index([data.listing.index[row] for row in pool])
+        table.index = pd.Index([data.listing.index[row] for row in pool.rows])
     audit_path = None if run.is_temporary else run.audit
     return Labels(table, counts, sheet, audit_path, expected, next_rows)
 
 
-def _guesses(
-    data: SSLDataModule, pool: np.ndarray, classes: list[str], scored: Scored
-) -> pd.DataFrame:
+def _guesses(pool: Pool, classes: list[str], scored: Scored) -> pd.DataFrame:
     """The table before an audit, in which nothing is accepted."""
     columns = {
         "label": np.array(classes, object)[scored.labels],
         "confidence": scored.confidences.round(CONFIDENCE_DIGITS),
         "accepted": False,
     }
-    return result_table(data.listing, pool, columns)
+    return result_table(pool.data.listing, pool.rows, columns)
 
 
 def _offer_audit(

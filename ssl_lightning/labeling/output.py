@@ -7,20 +7,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from ssl_lightning.datamodules.base import SSLDataModule
+from ssl_lightning.datamodules.listed_rows import ListedRows
 from ssl_lightning.datamodules.readers.spreadsheet import unescape
-from ssl_lightning.labeling.next_rows import label_files
 from ssl_lightning.runs.tables import check_output
 from ssl_lightning.runtime.files import file_digest, holds_users_work, receipt_of, write_text
 from ssl_lightning.runtime.run_folder import RunFolder
 
 
 def checked_output(
-    output: str | os.PathLike[str], run: RunFolder, data: SSLDataModule, audit: object
+    output: str | os.PathLike[str], run: RunFolder, data: ListedRows, audit: object
 ) -> Path:
     """The output is none of the files that the run reads, or that a person fills in for it."""
     sources = [getattr(data, name, None) for name in ("source", "unlabeled")]
-    inputs = [audit, *sources, *label_files(data), run.audit, run.next_rows]
+    inputs = [audit, *sources, *getattr(data, "label_files", []), run.audit, run.next_rows]
     paths = [os.fspath(one) for one in inputs if isinstance(one, str | os.PathLike)]
     return check_output(os.fspath(output), paths, certifies=audit is not None)
 

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from ssl_lightning.core.batch import Outputs
-from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.datamodules.storage.cache import SharedFile, read_array
 from ssl_lightning.datamodules.storage.keys import digest
+from ssl_lightning.labeling.pool import Pool
 from ssl_lightning.labeling.smoothing import Anchors, anchor_count
-from ssl_lightning.module import SSLModule
 from ssl_lightning.runtime.files import file_digest
 from ssl_lightning.runtime.seeds import Stream
 from ssl_lightning.selection.confidence import CorrectedConfidence, log_odds, ranking_quality
@@ -40,14 +39,15 @@ class Scored(NamedTuple):
     confidences: np.ndarray
 
 
-def cached_scores(checkpoint: Path, model: SSLModule, data: SSLDataModule, rows: Tensor) -> Scored:
+def cached_scores(checkpoint: Path, pool: Pool) -> Scored:
     """:func:`score_rows`, once for both calls: the one that asks for an audit, and the next."""
+    rows = torch.from_numpy(pool.rows)
     # A checkpoint holds neither the code of a user's own module nor later changes in memory.
-    probe = model.predictor.on_rows(data.prepared, rows[:PROBE_ROWS]).logits.float().cpu().numpy()
-    key = digest(VERSION, file_digest(checkpoint), model.spec.fingerprint, rows.numpy(), probe)
+    probe = pool.outputs_of(rows[:PROBE_ROWS]).logits.float().cpu().numpy()
+    key = digest(VERSION, file_digest(checkpoint), pool.record.spec.fingerprint, pool.rows, probe)
 
     def write(path: Path) -> None:
-        scored = score_rows(model, data, rows)
+        scored = score_rows(pool, rows)
         with path.open("wb") as file:
             np.savez(file, **scored._asdict())
 
@@ -58,18 +58,18 @@ def cached_scores(checkpoint: Path, model: SSLModule, data: SSLDataModule, rows:
 
 
 @torch.no_grad()
-def score_rows(model: SSLModule, data: SSLDataModule, rows: Tensor) -> Scored:
-    """Label and score the ``(N,)`` ``rows`` of ``data``, which is prepared as in training."""
-    logits_of = _best_logits(model, data)
+def score_rows(pool: Pool, rows: Tensor) -> Scored:
+    """Label and score the ``(N,)`` ``rows`` of the pool's data."""
+    logits_of = _best_logits(pool)
     labels = torch.empty(len(rows), dtype=torch.long)
     scores = torch.empty(len(rows))
     own_scores = torch.empty(len(rows))
-    shuffled = torch.from_numpy(data.rng(Stream.SCORING_BLOCKS).permutation(len(rows)))
-    num_anchors = anchor_count(model.task.num_outputs)
+    shuffled = torch.from_numpy(pool.data.rng(Stream.SCORING_BLOCKS).permutation(len(rows)))
+    num_anchors = anchor_count(len(pool.record.spec.classes or ()))
     other_blocks = shuffled[num_anchors:].split(BLOCK_ROWS) if len(rows) > num_anchors else ()
     anchors = None
     for block in (shuffled[:num_anchors], *other_blocks):
-        outputs = model.predictor.on_rows(data.prepared, rows[block])
+        outputs = pool.outputs_of(rows[block])
         to_smooth = Outputs(outputs.features, logits_of(outputs))
         if anchors is None:
             anchors = Anchors(to_smooth)
@@ -80,24 +80,26 @@ def score_rows(model: SSLModule, data: SSLDataModule, rows: Tensor) -> Scored:
         labels[block] = predicted.cpu()
         scores[block] = log_odds(smoothed, predicted).cpu()
         own_scores[block] = log_odds(outputs.logits, predicted).cpu()
-    confidences = (own_scores if model.is_calibrated else scores).double().sigmoid()
+    confidences = (own_scores if pool.is_calibrated else scores).double().sigmoid()
     return Scored(labels.numpy(), scores.numpy(), confidences.numpy())
 
 
-def _best_logits(model: SSLModule, data: SSLDataModule) -> Callable[[Outputs], Tensor]:
+def _best_logits(pool: Pool) -> Callable[[Outputs], Tensor]:
     """The model's own, or those of a ``g`` fitted on cal if they rank the th rows better."""
-    cal = data.splits["cal"]
-    th = data.splits["th"]
+    cal = pool.splits["cal"]
+    th = pool.splits["th"]
     own: Callable[[Outputs], Tensor] = attrgetter("logits")
     # Rows that the model has learned from show none of its errors.
-    if not len(cal) or not len(th) or model.record.reuses_held_out:
+    if not len(cal) or not len(th) or pool.record.reuses_held_out:
         return own
     # PabLO's own g was fitted to the network in training, not to the final average.
-    g = CorrectedConfidence(model.num_features, model.task.num_outputs).to(model.device)
-    g.fit(model.predictor.on_rows(data.prepared, cal), data.targets[cal].to(model.device))
-    outputs = model.predictor.on_rows(data.prepared, th)
+    on_cal = pool.outputs_of(cal)
+    device = on_cal.logits.device
+    g = CorrectedConfidence(on_cal.features.shape[1], on_cal.logits.shape[1]).to(device)
+    g.fit(on_cal, pool.data.targets[cal].to(device))
+    outputs = pool.outputs_of(th)
     predicted = outputs.logits.argmax(dim=1)
-    right = predicted == data.targets[th].to(model.device)
+    right = predicted == pool.data.targets[th].to(device)
 
     def quality(logits_of: Callable[[Outputs], Tensor]) -> float:
         return float(ranking_quality(log_odds(logits_of(outputs), predicted), right))

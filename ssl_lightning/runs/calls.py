@@ -62,10 +62,19 @@ def label(
     trust_audit: bool = False,
 ) -> pd.DataFrame:
     """Call :meth:`Run.label` on the run folder ``run``, and return its ``table``."""
-    from ssl_lightning.runs.run import Run  # it imports Lightning, which the others do without
+    from ssl_lightning.labeling.label import LabelOptions, label_pool  # the others do without
+    from ssl_lightning.labeling.pool import cached_pool
 
+    folder = RunFolder.existing(run)
     places = source, unlabeled, labels
-    opened = Run(RunFolder.existing(run))
-    return opened.label(
-        max_error, confidence, audit, audit_size, output, *places, trust_audit
-    ).table
+    options = LabelOptions(max_error, confidence, audit, audit_size, output, trust_audit)
+    if all(place is None for place in places) and (pool := cached_pool(folder)):
+        return label_pool(folder, pool, options).table
+
+    from ssl_lightning.runs.run import Run  # it imports Lightning
+
+    return (
+        Run(folder)
+        .label(max_error, confidence, audit, audit_size, output, *places, trust_audit)
+        .table
+    )

@@ -150,10 +150,12 @@ class TrainingFacts(Callback):
         if not trainer.is_global_zero or self._saver.is_paused or self._is_written(trainer):
             return
         thresholds = _thresholds_in_use(pl_module)
+        data = getattr(trainer, "datamodule", None)
         facts = {
             "method": " + ".join(type(part).__name__ for part in (pl_module, *self._plugins)),
             "steps": trainer.global_step,
             "rows_digest": pl_module.data.split_record.rows,
+            "feature_key": getattr(data, "feature_key", None),
             "device": devices.device_name(trainer.strategy.root_device),
             "seconds": self._history.seconds,
             "seconds_per_step": self._history.seconds_per_step,

@@ -16,6 +16,7 @@ from torch import nn
 from ssl_lightning.datamodules.base import SSLDataModule
 from ssl_lightning.errors import UsageError, command, option
 from ssl_lightning.labeling.label import LabelOptions, Labels, label_pool
+from ssl_lightning.labeling.pool import prepared_pool
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runs import reopen, scoring
 from ssl_lightning.runs.new_rows import data_to_score
@@ -178,7 +179,7 @@ class Run(Serving):
             data = reopen.saved_datamodule(folder, moved) if moved else self._own_data()
             reopen.prepare_as_trained(folder, self.model, data)
             with caller.seeded(self.model.seed):
-                return label_pool(folder, self.model, data, options)
+                return label_pool(folder, prepared_pool(self.model, data), options)
 
     def save(self, path: PathLike) -> Self:
         """Copy the run, with its summary and report, to a new folder, and go on there."""

@@ -5,7 +5,6 @@ import copy
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchmetrics.functional.classification import binary_auroc
 
 from ssl_lightning.core.batch import Outputs
 from ssl_lightning.errors import UsageError
@@ -244,6 +243,8 @@ CONFIDENCE_FUNCTIONS = {
 
 def ranking_quality(scores: Tensor, right: Tensor) -> float:
     """The AUROC of ``(N,)`` scores for "this label is right"; a half if all are, or none."""
+    from torchmetrics.functional.classification import binary_auroc  # slow, and `label` seldom asks
+
     if right.all() or not right.any():
         return 0.5
     # torchmetrics would pass the scores through a sigmoid, where large log-odds tie at 1.

@@ -1,6 +1,9 @@
 import csv
 import json
 import shlex
+import shutil
+import subprocess
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -8,10 +11,13 @@ import kit
 import pandas as pd
 import pytest
 import torch
+from jobs import texts, topic
 from kit import command, read_csv, summary
 
 from ssl_lightning import Run, UsageError, label
 from ssl_lightning.labeling import scoring
+from ssl_lightning.labeling.pool import cached_pool
+from ssl_lightning.runtime.run_folder import RunFolder
 
 pytestmark = pytest.mark.usefixtures("seeded_audits")
 
@@ -79,7 +85,9 @@ def test_the_pool_is_scored_once_unless_the_model_changes(run, monkeypatch):
     for cached in Path("cache/rows").glob("*.bin"):
         cached.write_text("damaged")
     assert opened.label(0.1, audit="filled.csv").table.equals(table) and len(calls) == 1
-    opened.model.predictor.network.head.register_forward_hook(lambda *args: args[-1].roll(1, 1))
+    opened.model.predictor.network.register_forward_hook(
+        lambda network, inputs, outputs: outputs._replace(logits=outputs.logits.roll(1, 1))
+    )
     before = [row["label"] for row in read_csv("labels.csv")]
     assert opened.label().table["label"].tolist() == [str((int(name) + 1) % 3) for name in before]
 
@@ -242,6 +250,37 @@ def test_an_audit_is_taken_after_the_data_has_moved(photos):
     assert {row["id"] for row in read_csv("labels.csv") if row["accepted"] == "true"} >= {
         *photos["id"]
     }
+
+
+@pytest.mark.parametrize("method", ["HeadEnsemble", "FixMatch --trainer.callbacks+=PabLO"])
+def test_the_cached_pool_gives_what_the_method_and_its_data_do(encoders, method):
+    rows = texts(260)
+    labels = [topic(text) if row < 100 else "NA" for row, text in enumerate(rows)]
+    pd.DataFrame({"text": rows, "topic": labels}).to_csv("t.csv", index=False)
+    data = "--data.source=t.csv --data.target=topic --data.missing=NA --data.seed=3"
+    model = f"--model={method} --model.encoder={encoders['bert']} --trainer.max_steps=2"
+    command(f"fit {data} {model} --out=run")
+    assert cached_pool(RunFolder("run")) is not None
+    quick = label("run")
+    shutil.rmtree("cache")
+    assert cached_pool(RunFolder("run")) is None
+    next_rows = Path("run/next.csv").read_text()
+    assert Run.open("run").label().table.equals(quick)
+    assert Path("run/next.csv").read_text() == next_rows
+
+    pd.DataFrame({"text": rows, "topic": ["NA", *labels[1:]]}).to_csv("t.csv", index=False)
+    with pytest.raises(UsageError, match="has changed"):
+        label("run")
+
+
+def test_the_command_imports_neither_lightning_nor_the_encoder(encoders):
+    kit.class_folders("data", pool=6)
+    command(f"fit --data.source=data --model.encoder={encoders['vit']} --out=run")
+    line = [sys.executable, "-X", "importtime", "-m", "ssl_lightning", "label", "run"]
+    done = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "torch" in imported and len(read_csv("labels.csv")) == 12
+    assert not imported & {"lightning", "torchmetrics", "transformers", "sklearn", "scipy.stats"}
 
 
 def test_marks_slips_and_half_sorted_audits_are_refused(photos):

@@ -5,6 +5,7 @@ from kit import Blobs, trainer
 from ssl_lightning import Supervised
 from ssl_lightning.core.batch import Outputs
 from ssl_lightning.labeling import scoring, smoothing
+from ssl_lightning.labeling.pool import prepared_pool
 from ssl_lightning.labeling.smoothing import ANCHOR_SHARE, Anchors
 
 
@@ -27,7 +28,7 @@ def test_a_pool_beyond_the_anchors_keeps_its_labels_and_its_errors_rank_low(monk
     model, data = Supervised(), Blobs(pool=600, spread=3)
     trainer(20).fit(model, data)
     rows = torch.from_numpy(data.rows_to_label())
-    labels, scores, _ = scoring.score_rows(model.eval(), data, rows)
+    labels, scores, _ = scoring.score_rows(prepared_pool(model.eval(), data), rows)
 
     assert labels.tolist() == model.predictor.on_rows(data.prepared, rows).logits.argmax(1).tolist()
     is_wrong = (labels != data.pool_truth.numpy())[scores.argsort()]

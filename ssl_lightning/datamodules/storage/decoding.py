@@ -217,6 +217,15 @@ def feature_cache(key: str) -> RowCache:
     return RowCache(cache_folder("features", required=False) / key)
 
 
+def cached_features(key: str, digests: np.ndarray) -> torch.Tensor | None:
+    """The ``(N, D)`` features of these contents, by a ``feature_key``; None if any is missing."""
+    if not key.isalnum():  # it was read from a file, and must lead to no other folder
+        return None
+    first_rows, inverse = distinct(digests)
+    found, features = feature_cache(key).read(digests[first_rows])
+    return torch.from_numpy(features[inverse]) if found.all() else None
+
+
 def report_faults(faults: dict[int, str], ids: Sequence[str], skip: bool) -> str:
     """Refuse all unreadable rows at once or, with ``skip``, return a note that names them."""
     lines = "\n".join(f"  {ids[row]}: {cause}" for row, cause in sorted(faults.items()))

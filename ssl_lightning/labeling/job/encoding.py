@@ -17,8 +17,7 @@ from ssl_lightning.core.preprocessing import Preprocessing
 from ssl_lightning.datamodules.encoder_choice import EncoderChooser
 from ssl_lightning.datamodules.name_features import blocks_of
 from ssl_lightning.datamodules.storage.cache import DAMAGE
-from ssl_lightning.datamodules.storage.decoding import RawRows, feature_cache, report_faults
-from ssl_lightning.datamodules.storage.keys import distinct
+from ssl_lightning.datamodules.storage.decoding import RawRows, cached_features, report_faults
 from ssl_lightning.datamodules.storage.runtimes import settle_runtime
 from ssl_lightning.encoders import Encoder, load_encoder
 from ssl_lightning.encoders.candidates import DEFAULT_BUDGET
@@ -115,11 +114,10 @@ class Encoded:
             return None
         listing = self._data.listing
         raw = RawRows(listing.inputs, listing.modality, record.preprocessing)
-        first_rows, inverse = distinct(raw.digests)
-        found, features = feature_cache(record.feature_key).read(raw.digests[first_rows])
-        if not found.all():
+        features = cached_features(record.feature_key, raw.digests)
+        if features is None:
             return None
-        self.features = torch.from_numpy(features[inverse])
+        self.features = features
         self._record = record
         self._is_saved = True
         return raw
@@ -172,7 +170,6 @@ def _read_record(file: Path) -> _Record | None:
         plain = torch.load(file, weights_only=True)
         plain["preprocessing"] = Preprocessing(**plain["preprocessing"])
         plain["blocks"] = [Block(*block) for block in plain["blocks"]]
-        bytes.fromhex(plain["feature_key"])  # it names a folder, and must lead to no other
         return _Record(**plain)
     except (*DAMAGE, TypeError, IndexError, UnpicklingError):
         return None

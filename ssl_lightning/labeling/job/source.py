@@ -1,18 +1,16 @@
 """A job's data: its listing, and which of the job's rows each of its rows is."""
 
-import os
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ssl_lightning.datamodules.listed_rows import ListedRows
 from ssl_lightning.datamodules.readers.listing import Listing
-from ssl_lightning.datamodules.readers.named_classes import as_class_names
-from ssl_lightning.datamodules.readers.own_source import read_own_source
-from ssl_lightning.datamodules.readers.rules import Rules, marks_of
 from ssl_lightning.datamodules.readers.sheets import Origin
+from ssl_lightning.datamodules.source_rows import SourceRows
 from ssl_lightning.errors import UsageError, option
 from ssl_lightning.labeling.job.journal import Json
 
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
     from ssl_lightning.datamodules.base import SSLDataModule
 
 ABSENT = -1
-COLUMN_OPTIONS = ("input", "target", "id", "group", "paraphrase")
 
 
 class JobData:
@@ -36,6 +33,8 @@ class JobData:
 
     Attributes:
         settings: What the job is to remember; empty for data in memory.
+        seed: Decides the job's draws.
+        missing: The marks that mean unlabeled.
         listing: Every row, after :meth:`read`.
     """
 
@@ -50,20 +49,14 @@ class JobData:
         self._module: SSLDataModule | None = None
         if data is not None or options or not remembered:
             self._module, self.settings = _open_module(data, options, remembered)
-
-    @property
-    def seed(self) -> int:
-        """Decides the job's draws."""
-        if self._module is not None:
-            return self._module.seed
-        return self._setting("seed", int(os.environ.get("PL_GLOBAL_SEED", 0)))
-
-    @property
-    def missing(self) -> tuple[str, ...] | None:
-        """The marks that mean unlabeled."""
-        if self._module is not None:
-            return getattr(self._module, "missing", None)
-        return marks_of(self._setting("missing"))
+            self._rows: ListedRows = self._module
+        else:
+            self._rows = SourceRows.from_saved(self.settings)
+        if self._rows.is_regression:
+            raise UsageError("A job labels classes, not values. Leave out the task regression.")
+        self._rows.needs_labels = False
+        self.seed = self._rows.seed
+        self.missing: tuple[str, ...] | None = getattr(self._rows, "missing", None)
 
     def module(self) -> "SSLDataModule":
         """The DataModule, holding the :attr:`listing`."""
@@ -74,25 +67,13 @@ class JobData:
 
     def read(self) -> list[str | None]:
         """Read the :attr:`listing` anew, and return the labels in it that are a person's."""
-        module = self._module
-        self.listing, origins = self._read_source() if module is None else _read_module(module)
+        vars(self._rows).pop("digests", None)  # those of an earlier listing
+        self.listing = self._rows.listing = self._rows.read()
         labels = [*self.listing.labels]
-        for place, origin in origins.items():
+        for place, origin in self._rows.origins.items():
             if origin == Origin.GUESSED:
                 labels[place] = None
         return labels
-
-    def _read_source(self) -> tuple[Listing, dict[int, Origin]]:
-        source, unlabeled = self._setting("source"), self._setting("unlabeled")
-        tables = self._setting("labels") or []
-        columns = {name: self._setting(name) for name in COLUMN_OPTIONS}
-        classes = as_class_names(self._setting("classes"), is_regression=False)
-        rules = Rules(self.missing, needs_labels=False, classes=classes)
-        return read_own_source(source, unlabeled, tables, columns, rules)
-
-    def _setting(self, name: str, default: object = None) -> Any:
-        value = self.settings.get(name)
-        return default if value is None else value
 
 
 def _open_module(
@@ -101,15 +82,6 @@ def _open_module(
     from ssl_lightning.labeling.job.modules import open_module
 
     return open_module(data, options, remembered)
-
-
-def _read_module(module: "SSLDataModule") -> tuple[Listing, dict[int, Origin]]:
-    if module.is_regression:
-        raise UsageError("A job labels classes, not values. Leave out the task regression.")
-    module.needs_labels = False
-    vars(module).pop("digests", None)  # those of an earlier listing
-    module.listing = module.read()
-    return module.listing, module.origins
 
 
 def _refuse_lost_source(settings: Mapping[str, Json]) -> None:
