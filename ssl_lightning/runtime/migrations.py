@@ -127,6 +127,7 @@ class Conventions:
         cleans_targets: Spellings and marks among targets from Python are read as in a table.
         checks_media: Faint arrays, and files that are in two classes, are refused.
         checks_row_numbers: A table of labels whose ids may count from 1 is refused.
+        checks_totals: A table that ends with a row of totals is refused.
     """
 
     has_first_readers: bool = False
@@ -136,6 +137,7 @@ class Conventions:
     cleans_targets: bool = True
     checks_media: bool = True
     checks_row_numbers: bool = True
+    checks_totals: bool = True
 
 
 _EARLIER_CONVENTIONS = {
@@ -147,8 +149,9 @@ _EARLIER_CONVENTIONS = {
         cleans_targets=False,
         checks_media=False,
         checks_row_numbers=False,
+        checks_totals=False,
     ),
-    2: Conventions(checks_row_numbers=False),
+    2: Conventions(checks_row_numbers=False, checks_totals=False),
 }
 
 

@@ -31,6 +31,11 @@ from ssl_lightning.datamodules.readers.spreadsheet import unescape
 from ssl_lightning.datamodules.readers.table_inputs import read_inputs, refuse_numbers
 from ssl_lightning.errors import UsageError, option
 
+_TOTALS = {
+    *("total", "totals", "grand total", "sum", "average", "mean"),
+    *("summe", "gesamt", "gesamtergebnis", "mittelwert", "totale", "totaal", "moyenne"),
+}
+
 
 def read_table(
     path: str | Path, required: Sequence[str], values: str | None = None
@@ -103,6 +108,8 @@ def list_rows(
         refuse_grouping_points(table.frame[columns["target"]].tolist(), table.separator, path)
     if labeled and listing.modality == "text":
         refuse_numbers(path, columns["input"], listing.inputs)
+    if rules.conventions.checks_totals:
+        _refuse_total(table, listing)
     _check_empty_inputs(table, listing)
     return listing
 
@@ -177,6 +184,17 @@ def _ids(table: Table, column: str) -> list[str]:
             f"Fill it in, or leave out {option('data.id')}."
         )
     return ids
+
+
+def _refuse_total(table: Table, listing: Listing) -> None:
+    """A spreadsheet's last row may sum up the others. As a label, that would outweigh them all."""
+    text = listing.inputs[-1]
+    is_named_total = isinstance(text, str) and name_key(text).rstrip(": ") in _TOTALS
+    if is_named_total and any(map(str.isdigit, listing.labels[-1] or "")):
+        raise UsageError(
+            f"{table.path}: the last row ({table.frame.index[-1]}), {text!r}, looks like a total "
+            "of the others. Delete it or, if it is an example, move it further up."
+        )
 
 
 def _check_empty_inputs(table: Table, listing: Listing) -> None:

@@ -182,3 +182,12 @@ def test_ordinary_values_with_three_decimals_are_read(separator, cells):
 def test_numbers_that_a_format_stores_as_numbers_have_one_meaning():
     pd.DataFrame({"text": [*"abc"], "label": [950, 1.225, 2.521]}).to_parquet("values.parquet")
     assert listing_of("values.parquet", task="regression").labels == ["950", "1.225", "2.521"]
+
+
+@pytest.mark.parametrize("name", ["Total", "SUM:", "Grand Total"])
+def test_a_row_of_totals_is_no_example(name):
+    Path("rows.csv").write_text(f"text,label\ngood,4.5\nbad,1\n{name},5.5\n")
+    with pytest.raises(UsageError, match=r"last row \(4\).*total"):
+        listing_of("rows.csv", task="regression")
+    Path("rows.csv").write_text(f"text,label\ngood,praise\n{name},maths\n")
+    assert listing_of("rows.csv").labels == ["praise", "maths"]
