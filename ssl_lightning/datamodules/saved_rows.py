@@ -1,6 +1,7 @@
 """Rows that a program held in memory, kept in its run folder so that the commands find them."""
 
 import dataclasses
+import json
 import pickle
 from pathlib import Path
 from typing import Any, Unpack
@@ -16,6 +17,9 @@ from ssl_lightning.datamodules.readers.rules import Missing, marks_of
 from ssl_lightning.datamodules.readers.sheets import Origin
 from ssl_lightning.errors import UsageError
 from ssl_lightning.runtime.checkpoint import plain, write_checkpoint
+
+# A weights-only load unpickles in Python, an item at a time. These go into one JSON text instead.
+_LISTS = ("ids", "labels", "parts", "groups", "paraphrases", "guessed", "index")
 
 
 class SavedRows(OwnDataModule):
@@ -44,6 +48,8 @@ class SavedRows(OwnDataModule):
         self.named_classes = tuple(saved["classes"] or ())
         self.origins = {row: Origin(origin) for row, origin in saved["origins"].items()}
         fields = saved["listing"]
+        if "lists" in saved:
+            fields |= json.loads(saved["lists"].numpy().tobytes())
         fields["inputs"] = _as_arrays(fields["inputs"])
         if fields["columns"] is not None:
             fields["columns"] = pd.DataFrame(fields["columns"])
@@ -54,11 +60,16 @@ def save_rows(data: SSLDataModule, path: Path) -> None:
     """Write the rows that ``data`` has listed, as values that a weights-only load accepts."""
     listing = data.listing
     fields = {field.name: getattr(listing, field.name) for field in dataclasses.fields(listing)}
-    fields["inputs"] = _as_tensors(listing.inputs)
+    names = (*_LISTS, "inputs") if listing.modality == "text" else _LISTS
+    lists = json.dumps({name: fields.pop(name) for name in names}, default=plain)
+    if "inputs" in fields:
+        fields["inputs"] = _as_tensors(listing.inputs)
     fields["columns"] = None if listing.columns is None else listing.columns.to_dict("list")
     fields["notes"] = []  # they have been shown
     origins = {row: int(origin) for row, origin in data.origins.items()}
-    write_checkpoint(plain({"listing": fields, "classes": data.classes, "origins": origins}), path)
+    saved = plain({"listing": fields, "classes": data.classes, "origins": origins})
+    saved["lists"] = torch.frombuffer(bytearray(lists, "ascii"), dtype=torch.uint8)
+    write_checkpoint(saved, path)
 
 
 def _as_tensors(inputs: Any) -> Any:
