@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
-import numpy as np
 import pandas as pd
 
 from ssl_lightning.core.modality import Modality
 from ssl_lightning.datamodules.own import OwnDataModule, OwnDataOptions
-from ssl_lightning.datamodules.python_data import kinds
-from ssl_lightning.datamodules.python_data.items import MIN_SAMPLE_RATE, Item
+from ssl_lightning.datamodules.python_data import kinds, stacking
+from ssl_lightning.datamodules.python_data.items import MIN_SAMPLE_RATE
 from ssl_lightning.datamodules.python_data.rows import RowReader, Rows, index_of, is_pair
 from ssl_lightning.datamodules.python_data.tables import Columns
 from ssl_lightning.datamodules.python_data.targets import as_cells
@@ -96,7 +95,7 @@ class TensorDataModule(OwnDataModule):
         """Every row of every argument, not yet decoded."""
         listing = Listing("tensor", [], [], [], [], declared_classes=[*self.named_classes])
         arguments = self._read_arguments(listing.notes)
-        items = _joined([rows.items for rows in arguments.values()])
+        items = stacking.joined([rows.items for rows in arguments.values()])
         if not len(items):
             raise UsageError("inputs is empty. Give at least a few labeled rows of each class.")
         for name, rows in arguments.items():
@@ -112,7 +111,8 @@ class TensorDataModule(OwnDataModule):
         if isinstance(inputs, pd.Series) and isinstance(inputs.name, str):
             listing.options.setdefault("input", inputs.name)
         listing.sample_rate = self._sample_rate
-        listing.modality, listing.inputs = self._store(items, listing.ids)
+        stored = stacking.stored_inputs(items, listing.ids, self._modality, self.conventions)
+        listing.modality, listing.inputs = stored
         cells = {
             name: as_cells(name, rows.targets, self.is_regression)
             for name, rows in arguments.items()
@@ -157,59 +157,6 @@ class TensorDataModule(OwnDataModule):
             arguments[name] = rows
         return arguments
 
-    def _store(self, items: kinds.Items, ids: list[str]) -> tuple[Modality, Any]:
-        """The modality, and the inputs as a list or as one array."""
-        if isinstance(items, np.ndarray) and self._modality not in ("text", "audio"):
-            return self._store_array(items)
-        arrays = [item for item in items if isinstance(item, np.ndarray)]
-        modality = self._modality or kinds.guess_modality(items, self.conventions.finds_paths)
-        if len(arrays) == len(items) and modality != "text":
-            return self._stack(arrays)
-        assert modality is not None
-        stored = kinds.as_stored(items, modality, ids)
-        if modality == "audio" and arrays:
-            raise UsageError(
-                "Some waveforms have no sampling rate. Give each as (samples, rate), or pass "
-                "sample_rate."
-            )
-        return modality, [
-            kinds.as_image_file(item) if isinstance(item, np.ndarray) else item for item in stored
-        ]
-
-    def _stack(self, rows: list[np.ndarray]) -> tuple[Modality, Any]:
-        if not rows[0].ndim:
-            raise UsageError(
-                "Each input is a single number. For one feature, pass inputs.reshape(-1, 1)."
-            )
-        if self._modality == "audio":
-            return "audio", [row.astype(np.float32) for row in rows]
-        shapes = {row.shape for row in rows}
-        if len(shapes) > 1:
-            if not all(self._is_image(row.shape, row) for row in rows):
-                raise UsageError(
-                    f"The inputs have several shapes, such as {[*shapes][:2]}. Resize or pad them "
-                    'to one. For waveforms, pass modality="audio".'
-                )
-            return "image", [kinds.as_image_file(row) for row in rows]
-        return self._store_array(np.stack(rows))
-
-    def _store_array(self, array: np.ndarray) -> tuple[Modality, Any]:
-        kinds.refuse_missing_values(array)
-        if not self._is_image(array.shape[1:], array):
-            dtype = np.int64 if array.dtype.kind == "i" else np.float32
-            return "tensor", array.astype(dtype, copy=False)
-        images = kinds.as_images(array)
-        if self.conventions.checks_media:
-            kinds.refuse_faint_images(array)
-        has_alpha = images.shape[1] == 4
-        return "image", [kinds.as_image_file(row) for row in array] if has_alpha else images
-
-    def _is_image(self, shape: tuple[int, ...], values: np.ndarray) -> bool:
-        if self._modality is not None:
-            return self._modality == "image"
-        has_channels = kinds.has_channels_first(shape) or kinds.has_channels_last(shape)
-        return has_channels and kinds.are_pixels(values)
-
     def _set_labels(self, listing: Listing, cells: Cells) -> None:
         if not self.conventions.cleans_targets:
             listing.labels = [cell for column in cells.values() for cell in column]
@@ -243,15 +190,6 @@ class TensorDataModule(OwnDataModule):
     def _is_id(self, name: str) -> bool:
         may_be_padded = not self.conventions.cleans_targets
         return name.isdecimal() and (may_be_padded or name == str(int(name)))
-
-
-def _joined(parts: list[list[Item] | np.ndarray]) -> kinds.Items:
-    """The items of all arguments. Arrays are copied, since their owner may change them later."""
-    arrays = [part for part in parts if isinstance(part, np.ndarray)]
-    if len(arrays) == len(parts) and len({array.shape[1:] for array in arrays}) == 1:
-        joined = np.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), np.result_type(*arrays))
-        return np.concatenate(arrays, out=joined)  # in C order, which a data frame's is not
-    return [item for part in parts for item in part]
 
 
 def _splits_of(source: object, notes: list[str]) -> dict[str, Any]:

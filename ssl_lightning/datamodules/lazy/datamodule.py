@@ -140,8 +140,7 @@ class DatasetDataModule(TensorDataModule):
             first = samples[0]
             pool = self._datasets.get("unlabeled") or self._datasets["inputs"]
             self._has_own_views |= as_sample(pool[0]).strong is not None
-        has_channels = kinds.has_channels_first(first.shape) or kinds.has_channels_last(first.shape)
-        are_pixels = has_channels and kinds.are_pixels(first)
+        are_pixels = kinds.look_like_images(first.shape, first)
         samples.are_images = self._modality == "image" or (self._modality is None and are_pixels)
         samples.shape = tuple(samples.take(torch.arange(1)).shape[1:])
         return "image" if samples.are_images else "tensor"

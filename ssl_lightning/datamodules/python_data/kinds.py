@@ -136,6 +136,11 @@ def has_channels_last(shape: Sequence[int]) -> bool:
     return len(shape) == 3 and shape[2] in (1, 3, 4) and min(shape[:2]) >= MIN_IMAGE_SIDE
 
 
+def look_like_images(shape: Sequence[int], values: np.ndarray) -> bool:
+    """Whether samples of this ``shape`` with these ``values`` are images, unless the user says."""
+    return (has_channels_first(shape) or has_channels_last(shape)) and are_pixels(values)
+
+
 def as_images(batch: np.ndarray) -> np.ndarray:
     """uint8 ``(N, C, H, W)``, from that, ``(N, H, W, C)`` or ``(N, H, W)``, also in [0, 1]."""
     shape = batch.shape[1:]
