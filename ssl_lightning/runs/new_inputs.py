@@ -114,7 +114,7 @@ class InputReader:
             columns.id = next(iter(table.find("id")), None)
         return columns
 
-    def _own_ids(self, inputs: object, found: list[items.Item]) -> list[str] | None:
+    def _own_ids(self, inputs: object, found: kinds.Items) -> list[str] | None:
         """The index of a pandas object, or the paths of files."""
         if isinstance(inputs, pd.DataFrame | pd.Series) and len(inputs) == len(found):
             return [str(label) for label in inputs.index]

@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from types import CodeType
 
-import numpy as np
 import torch
+import xxhash
 from torch import Tensor, nn
 
 from ssl_lightning.datamodules.storage.keys import digest
@@ -34,13 +33,13 @@ def encoder_identity(encoder: Encoder, trial_features: Callable[[], Tensor] | No
         assert trial_features is not None
         parts += [part for module in encoder.modules() for part in _behaviour(module)]
         tensors.append(trial_features())  # shows what no code does: globals, closures, hooks
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return digest(*parts, *pool.map(digest, map(_raw_bytes, tensors)))
+    return digest(*parts, *map(_tensor_digest, tensors))
 
 
-def _raw_bytes(tensor: Tensor) -> np.ndarray:
+def _tensor_digest(tensor: Tensor) -> bytes:
+    """By XXH3: with SHA-256, the weights took half of a run whose features were cached."""
     flat = tensor.detach().cpu().contiguous().view(-1)
-    return flat.view(torch.uint8).numpy()  # NumPy has no bfloat16
+    return xxhash.xxh3_128_digest(flat.view(torch.uint8).numpy().data)  # NumPy has no bfloat16
 
 
 def _behaviour(module: nn.Module) -> Iterator[str | bytes]:
