@@ -13,7 +13,6 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from ssl_lightning.core import evaluation, lifecycle, optimization, saving
-from ssl_lightning.core.batch import Batch
 from ssl_lightning.core.data import TrainingData
 from ssl_lightning.core.encoder_source import EncoderSource
 from ssl_lightning.core.inputs import require_tensor
@@ -206,13 +205,6 @@ class ModuleBase(LightningModule, KeepsArguments):
     def on_train_start(self: "SSLModule") -> None:
         self.has_learned = self.has_learned or not self.trainer.fast_dev_run  # type: ignore[attr-defined]
         self.stepper = Stepper(self)
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        if device.type == "cpu" and isinstance(batch, Batch):  # walking it would only take time
-            return batch
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def optimizer_zero_grad(self, *args: Any, **kwargs: Any) -> None:
         if self.stepper.graph is None:
