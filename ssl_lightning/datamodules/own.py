@@ -131,7 +131,8 @@ class OwnDataModule(SSLDataModule):
         if sum(map(len, tests)) < MIN_TEST_ROWS:
             return
         for test in filter(len, tests):
-            yield self.with_splits(self._split_around(test, labeled, self._held_out))
+            share = 1 - len(test) / len(labeled)
+            yield self.with_splits(self._split_around(test, labeled, self._held_out, share))
 
     def _draw(self, rows: np.ndarray, cuts: list[int], stream: Stream) -> list[np.ndarray]:
         return stratified_parts(rows, cuts, self.strata, self.units, self.rng(stream))
@@ -160,7 +161,9 @@ class OwnDataModule(SSLDataModule):
         unpicked = labeled[origins < Origin.PICKED]
         return unpicked if len(unpicked) >= enough else labeled[origins != Origin.GUESSED]
 
-    def _split_around(self, test: np.ndarray, labeled: np.ndarray, held_out: bool) -> Splits:
+    def _split_around(
+        self, test: np.ndarray, labeled: np.ndarray, held_out: bool, fold_share: float = 1
+    ) -> Splits:
         labeled = apart_from(labeled, test, self.units)
         given_val = self._labeled_by_people("val")
         val = apart_from(given_val, np.concatenate([labeled, test]), self.units)
@@ -168,13 +171,21 @@ class OwnDataModule(SSLDataModule):
         pool = apart_from(unlabeled, np.concatenate([val, test]), self.units)
         splits = {"labeled": labeled, "unlabeled": pool, "val": val, "test": test}
         if held_out and len(pool):
-            splits |= self._hold_out(labeled)
+            splits |= self._hold_out(labeled, fold_share)
         return splits
 
-    def _hold_out(self, labeled: np.ndarray) -> Splits:
-        quarter = min(max(len(labeled) // 4, MIN_TH_ROWS), MAX_HELD_OUT_ROWS)
-        num_cal = quarter if self.num_cal is None else self.num_cal
-        num_th = quarter if self.num_th is None else self.num_th
+    def _held_out_sizes(self, num_labels: int, fold_share: float) -> tuple[int, int]:
+        """Of cal and th. A fold has only a share of the run's labels, and so takes fewer."""
+        quarter = min(max(num_labels // 4, MIN_TH_ROWS), MAX_HELD_OUT_ROWS)
+        num_cal = quarter if self.num_cal is None else int(fold_share * self.num_cal)
+        num_th = quarter if self.num_th is None else int(fold_share * self.num_th)
+        if fold_share < 1:
+            num_th = max(num_th, min(self.num_th or 0, MIN_TH_ROWS))
+            num_cal = max(1, min(num_cal, num_labels - num_th - 1))
+        return num_cal, num_th
+
+    def _hold_out(self, labeled: np.ndarray, fold_share: float) -> Splits:
+        num_cal, num_th = self._held_out_sizes(len(labeled), fold_share)
         cuts = [num_cal, num_cal + num_th]
         cal, th, _ = self._draw(labeled, cuts, Stream.LABELED_ROWS)
         if not len(cal) or not len(th):  # a large unit may lie across a part; leave it to training

@@ -6,7 +6,7 @@ from pathlib import Path
 import official
 import pytest
 import torch
-from kit import Blobs, Net, Recorder, command, fit, read_csv, summary, trainer
+from kit import Blobs, Net, Recorder, blobs, command, fit, read_csv, summary, trainer
 from lightning.pytorch import Callback
 from torch.testing import assert_close
 
@@ -282,3 +282,12 @@ def test_a_benchmarks_val_holds_no_row_that_the_model_trains_on(option, val):
     data = parse("validate", ["run"]).data
     ssl.Run.open("run").validate(data)
     assert len(data.splits["val"]) == val
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(24, {}), (50, {"num_cal": 20, "num_th": 22})])
+def test_labels_that_suffice_for_the_run_suffice_for_its_folds(count, sizes):
+    features, labels = blobs(90)
+    labels[count:] = NO_LABEL
+    options = {"callbacks": [PabLO()], "max_steps": 1, "verbose": False, **sizes}
+    run = ssl.fit(features, labels, model=ssl.FixMatch(), **options)
+    assert run.summary.test_rows == count
