@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ssl_lightning.core.batch import NO_LABEL
 from ssl_lightning.selection.confidence import log_odds
-from ssl_lightning.selection.heads.linear import discriminant
+from ssl_lightning.selection.heads.linear import Members, discriminant_of_members
 from ssl_lightning.selection.neighbors import NeighborGraph, diffuse
 from ssl_lightning.selection.thresholds import quota_thresholds
 
@@ -19,25 +19,27 @@ MAX_GUESS_WEIGHT = 6.0  # all guessed rows together weigh at most this many time
 FIRST_MIX_WEIGHT = 0.5
 
 
-def discriminant_logits(
+class Discriminants(NamedTuple):
+    """Linear discriminant analysis with equal priors, ``S`` times."""
+
+    directions: Tensor  # (S, C, D)
+    biases: Tensor  # (S, C, 1)
+
+    def logits(self, features: Tensor) -> Tensor:
+        """``(S, N, C)`` for ``(N, D)`` features."""
+        # One product, with the rows along the last axis: few classes are too short to vectorise.
+        scores = self.biases.flatten(0, 1).addmm(self.directions.flatten(0, 1), features.T)
+        return scores.unflatten(0, self.directions.shape[:2]).mT
+
+
+def fit_discriminants(
     features: Tensor, labels: Tensor, weights: Tensor, num_classes: int
-) -> Tensor:
-    """Linear discriminant analysis with equal priors, once for each of ``SHRINKAGES``.
-
-    Args:
-        features: ``(N, D)``.
-        labels: ``(N,)``. A row with ``NO_LABEL`` is scored, and teaches nothing.
-        weights: ``(N,)``.
-        num_classes: ``C``.
-
-    Returns:
-        ``(len(SHRINKAGES), N, C)`` logits.
-    """
-    teaches = labels != NO_LABEL
-    memberships = F.one_hot(labels[teaches], num_classes).T * weights[teaches]
+) -> Discriminants:
+    """One for each of ``SHRINKAGES``, from ``(N, D)`` features. ``NO_LABEL`` teaches nothing."""
+    members = Members(labels.clamp(min=0)[None], (weights * (labels != NO_LABEL))[None])
     shrinkages = features.new_tensor(SHRINKAGES)[:, None, None]
-    directions, biases = discriminant(features[teaches], memberships, shrinkages)
-    return features @ directions.mT + biases.mT
+    directions, biases = discriminant_of_members(features, members, num_classes, shrinkages)
+    return Discriminants(directions[0], biases[0])
 
 
 @torch.enable_grad()
@@ -86,25 +88,33 @@ class FoldedRows:
         self.num_classes = num_classes
         self.prior = targets.bincount(minlength=num_classes) / len(targets)
         self.graph = NeighborGraph(_whitened(features, num_classes))
+        self._known = [targets.masked_fill(folds == fold, NO_LABEL) for fold in range(FOLDS)]
+        labeled = features[: len(targets)]
+        self._of_labels_alone = [
+            fit_discriminants(labeled, known, torch.ones_like(labeled[:, 0]), num_classes)
+            for known in self._known
+        ]
 
     def heads(self, fold: int, guesses: Tensor) -> Tensor:
         """``(NUM_HEADS, N, C)`` logits from the other folds' labels and ``(N,)`` ``guesses``."""
-        known = torch.full_like(guesses, NO_LABEL)
-        known[: len(self.targets)] = self.targets.masked_fill(self.folds == fold, NO_LABEL)
+        known = F.pad(self._known[fold], (0, len(guesses) - len(self.targets)), value=NO_LABEL)
         is_known = known != NO_LABEL
         num_guesses = (guesses != NO_LABEL).sum()
         guess_weight = (MAX_GUESS_WEIGHT * len(self.targets) / num_guesses).clamp(max=1)
         weights = torch.where(is_known, 1.0, guess_weight)
-        self_trained = self._standard_logits(torch.where(is_known, known, guesses), weights)
-        smoothed = diffuse(self_trained.mean(dim=0), self.graph)
-        labels_only = self._standard_logits(known, weights).mean(dim=0)
-        return torch.stack([*self_trained, smoothed, labels_only])
+        labels = torch.where(is_known, known, guesses)
+        fitted = fit_discriminants(self.features, labels, weights, self.num_classes)
+        both = Discriminants(*map(torch.cat, zip(fitted, self._of_labels_alone[fold], strict=True)))
+        self_trained, labels_only = self._standard_logits(both).chunk(2)
+        smoothed = diffuse(self_trained.mean(dim=0).contiguous(), self.graph)
+        return torch.stack([*self_trained, smoothed, labels_only.mean(dim=0)])
 
-    def _standard_logits(self, labels: Tensor, weights: Tensor) -> Tensor:
+    def _standard_logits(self, heads: Discriminants) -> Tensor:
         """Each head at the same scale, so that one mix suits all folds and rounds."""
-        logits = discriminant_logits(self.features, labels, weights, self.num_classes)
-        logits = logits - logits.mean(dim=2, keepdim=True)
-        return logits / logits.std(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+        centred = Discriminants(*(part - part.mean(dim=1, keepdim=True) for part in heads))
+        logits = centred.logits(self.features)
+        spreads = logits.square().mean(dim=(1, 2), keepdim=True).sqrt()
+        return logits / spreads.clamp(min=1e-12)
 
 
 class CrossFittedHeads(nn.Module):

@@ -1,7 +1,7 @@
 """Linear heads that give SemiReward's rewarder predictions other than the student's.
 
 Every head is fitted ``FOLDS + 1`` times in one batch: once without each fold of the labeled rows,
-which shows where it errs, and once on all of them, for use. Nothing here reads from the device.
+which shows where it errs, and once on all of them, for use. Nothing here waits for a GPU.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ssl_lightning.core.batch import one_hot
-from ssl_lightning.selection.heads.linear import discriminant, solve_symmetric
+from ssl_lightning.selection.heads.linear import (
+    Members,
+    discriminant,
+    discriminant_of_members,
+    solve_symmetric,
+)
 from ssl_lightning.selection.heads.self_training import surest_of_each_class
 from ssl_lightning.selection.state import class_counts
 
@@ -172,12 +177,20 @@ def self_train(
     unseen = ~labels.any(dim=1, keepdim=True)
     weight_per_class = settings.pool_weight * labels[-1].sum() / classes
     shares = (unlabeled / unlabeled.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
-    weights, biases = discriminant(inputs, labels.mT, settings.shrinkage)
+    weights, biases = _discriminant(inputs, labels.mT, settings.shrinkage)
     for done in range(1, settings.rounds + 1):
         scores = weights @ inputs.T
         # Each class's scores are centred over the pool, or one would swallow its neighbours.
         scores = (scores - scores @ shares.mT).masked_fill(unseen.mT, -torch.inf)
         taken = surest_of_each_class(scores, unlabeled, settings.coverage * done / settings.rounds)
         row_weight = (weight_per_class / taken.sum(dim=2, keepdim=True)).clamp(max=1)
-        weights, biases = discriminant(inputs, labels.mT + taken * row_weight, settings.shrinkage)
+        weights, biases = _discriminant(inputs, labels.mT + taken * row_weight, settings.shrinkage)
     return weights.mT, biases.mT
+
+
+def _discriminant(inputs: Tensor, memberships: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """A CPU leaves out each fit's unused rows. A GPU would have to be waited for to find them."""
+    if not inputs.is_cpu:
+        return discriminant(inputs, memberships, shrinkage)
+    members = Members(memberships.argmax(dim=1), memberships.sum(dim=1))
+    return discriminant_of_members(inputs, members, memberships.shape[1], shrinkage)

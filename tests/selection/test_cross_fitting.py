@@ -11,9 +11,13 @@ from ssl_lightning.selection.cross_fitting import (
     FOLDS,
     CrossFittedHeads,
     FoldedRows,
-    discriminant_logits,
+    fit_discriminants,
     fit_mix,
 )
+
+
+def discriminant_logits(features, *supervision):
+    return fit_discriminants(features, *supervision).logits(features)
 
 
 def test_the_discriminant_is_scikit_learns():

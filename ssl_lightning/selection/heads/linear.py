@@ -93,7 +93,7 @@ def discriminant(
 
 
 def discriminant_of_members(
-    inputs: Tensor, members: Members, num_classes: int, shrinkage: float
+    inputs: Tensor, members: Members, num_classes: int, shrinkage: float | Tensor
 ) -> tuple[Tensor, Tensor]:
     """As :func:`discriminant`, for a CPU: each fit reads only its own rows, of one class each."""
     fits = []
@@ -115,7 +115,7 @@ def discriminant_of_members(
 
 def _class_sums(rows: Tensor, classes: Tensor, row_weights: Tensor, num_classes: int) -> Tensor:
     sorted_classes, order = classes.sort()
-    starts = torch.searchsorted(sorted_classes, torch.arange(num_classes))
+    starts = torch.searchsorted(sorted_classes, torch.arange(num_classes, device=rows.device))
     return F.embedding_bag(order, rows, starts, mode="sum", per_sample_weights=row_weights[order])
 
 
