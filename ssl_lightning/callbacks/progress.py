@@ -52,3 +52,7 @@ class StepProgressBar(ProgressBar):
 
     def on_train_end(self, trainer: Trainer, pl_module: Any) -> None:
         self.bar.close()
+
+    def on_exception(self, trainer: Trainer, pl_module: Any, exception: BaseException) -> None:
+        if hasattr(self, "bar"):  # left open, it would be drawn once more below the error
+            self.bar.close()
