@@ -76,6 +76,7 @@ def test_a_job_index_runs_one_seed_of_a_users_method_and_only_once():
     (path,) = Path("grid/results").iterdir()
     result = json.loads(path.read_text())
     assert [*result["val_curve"]] == ["1", "2"] and result["settings"]["trainer"]["max_steps"] == 2
+    assert result["warnings"] == summary(run)["warnings"]
     assert str(Path.cwd()) not in path.read_text()
 
     written = path.stat().st_mtime_ns

@@ -76,6 +76,7 @@ def result_of(
         "commit": commit,
         "device": summary["device"],
         "torch": version("torch"),
+        "warnings": summary["warnings"],
         "val_curve": curve,
         "settings": _given(yaml.safe_load(run.config.read_text(encoding="utf-8"))),
     }

@@ -123,6 +123,8 @@ class Runner:
         self._failures_in_a_row = 0
         write_json(self.results / f"{job.stem}.json", result, indent=1)
         log.info("Finished %s, seed %d: %s on val", job.row.name, job.seed, result["val"])
+        for warning in result["warnings"]:
+            log.warning("%s, seed %d: %s", job.row.name, job.seed, warning)
 
     def _fail(self, job: Job, cause: str) -> None:
         self._failures += 1
