@@ -6,6 +6,7 @@ from torch import Tensor
 from torchaudio.functional import add_noise, mask_along_axis_iid
 
 from ssl_lightning.core.batch import NO_SAMPLE, Views
+from ssl_lightning.errors import require
 
 MASK_CELLS = 100  # the time mask is drawn over this many cells of each clip's own length
 MAX_MASKED_CELLS = 20
@@ -19,6 +20,7 @@ class AudioViews(Views):
     """
 
     def __init__(self, max_samples: int = 160_000) -> None:
+        require(max_samples > 0, "max_samples", max_samples, "above 0; a second has 16,000")
         self.max_samples = max_samples
 
     def weak(self, inputs: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ssl_lightning.core.batch import Views
-from ssl_lightning.errors import UsageError
+from ssl_lightning.errors import UsageError, require
 
 
 class FeatureViews(Views):
@@ -15,6 +15,7 @@ class FeatureViews(Views):
     """
 
     def __init__(self, dropout: float = 0.5) -> None:
+        require(0 <= dropout < 1, "dropout", dropout, "at least 0 and below 1")
         self.dropout = dropout
 
     def labeled(self, inputs: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ssl_lightning.augment import image_ops
 from ssl_lightning.core.batch import Views
+from ssl_lightning.errors import require
 
 
 class ImageViews(Views):
@@ -27,6 +28,8 @@ class ImageViews(Views):
     def __init__(
         self, flip: bool = True, warp: bool = True, shift: float = 0.125, operations: int = 3
     ) -> None:
+        require(0 <= shift < 1, "shift", shift, "a share of the side, such as 0.125")
+        require(operations >= 0, "operations", operations, "at least 0")
         self.flip = flip
         self.warp = warp
         self.shift = shift

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ssl_lightning.core.batch import NO_TOKEN, Views
+from ssl_lightning.errors import require
 
 
 class TextViews(Views):
@@ -14,6 +15,7 @@ class TextViews(Views):
     """
 
     def __init__(self, drop: float = 0.2) -> None:
+        require(0 <= drop <= 1, "drop", drop, "a share of the tokens, such as 0.2")
         self.drop = drop
 
     def strong(self, inputs: Tensor) -> Tensor:

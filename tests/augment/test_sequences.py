@@ -1,7 +1,9 @@
+import pytest
 import torch
 from torch.testing import assert_close
 
-from ssl_lightning.augment import AudioViews, FeatureViews, TextViews
+from ssl_lightning import UsageError
+from ssl_lightning.augment import AudioViews, FeatureViews, ImageViews, TextViews
 
 
 def test_text_noise_hides_tokens_but_keeps_markers_and_padding():
@@ -47,3 +49,18 @@ def test_feature_dropout_draws_for_each_feature_of_any_shape():
     kept = FeatureViews().strong(torch.ones(4001, 13)) > 0
     assert_close(kept.float().mean(dim=0), torch.full((13,), 0.5), atol=0.04, rtol=0)
     assert_close(kept.float().T.corrcoef(), torch.eye(13), atol=0.07, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("views", "name", "value"),
+    [
+        (ImageViews, "shift", 4),  # as pixels
+        (ImageViews, "operations", -1),
+        (TextViews, "drop", 20),  # as a percentage
+        (FeatureViews, "dropout", 1),
+        (AudioViews, "max_samples", 0),
+    ],
+)
+def test_a_setting_out_of_range_is_refused_by_name(views, name, value):
+    with pytest.raises(UsageError, match=f"{name} is {value}"):
+        views(**{name: value})
