@@ -22,9 +22,13 @@ def is_worthwhile(x: Tensor, *norms: nn.Module) -> bool:
     """Whether ``x`` is a large float32 batch, on its way to ``norms`` that train."""
     if torch.compiler.is_compiling():  # which plans its memory by itself
         return False
-    are_training = all(type(norm) is nn.BatchNorm2d and norm.training for norm in norms)
     is_large = x.dtype == torch.float32 and x.nbytes >= MIN_BYTES
-    return is_large and are_training and x.requires_grad
+    return is_large and x.requires_grad and all(map(_is_plain_and_training, norms))
+
+
+def _is_plain_and_training(norm: nn.Module) -> bool:
+    """Users may replace or rest a layer, and ``swa_utils.update_bn`` unsets its momentum."""
+    return type(norm) is nn.BatchNorm2d and norm.training and norm.momentum is not None
 
 
 @contextmanager
@@ -48,10 +52,11 @@ class _NormAndActivation(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: nn.BatchNorm2d, slope: float
     ) -> Tensor:
+        assert norm.momentum is not None
         running: tuple[Tensor | None, Tensor | None] = None, None
         if norm.track_running_stats:
             running = norm.running_mean, norm.running_var
-            norm.num_batches_tracked += 1
+            norm.get_buffer("num_batches_tracked").add_(1)
         outputs = _reusable_like(x), torch.empty_like(bias), torch.empty_like(bias)
         normalised, mean, inverse_sd = torch.native_batch_norm(
             x, weight, bias, *running, True, norm.momentum, norm.eps, out=outputs
