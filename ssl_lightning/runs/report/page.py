@@ -37,15 +37,15 @@ def _step_charts(curves: Mapping[str, ReportedRun | Group], has_soft_weights: bo
 
 
 def _test_charts(runs: Sequence[ReportedRun]) -> list[Chart]:
-    found = []
     curves = {run.name: run.error_by_coverage() for run in runs if run.classes}
-    found.append(chart("Test error (%) against coverage", "most confident rows kept (%)", curves))
-
     tests = {run.name: run.test for run in runs if not run.classes}
     values = {name: (test["true"], test["predicted"]) for name, test in tests.items()}
     residuals = {name: (true, predicted - true) for name, (true, predicted) in values.items()}
-    found.append(chart("Predicted value", "true value", values, dots=True))
-    found.append(chart("Predicted minus true value", "true value", residuals, dots=True))
+    found = [
+        chart("Test error (%) against coverage", "most confident rows kept (%)", curves),
+        chart("Predicted value", "true value", values, dots=True),
+        chart("Predicted minus true value", "true value", residuals, dots=True),
+    ]
     return [one for one in found if one]
 
 

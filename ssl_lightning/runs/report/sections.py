@@ -1,6 +1,7 @@
 """What the reports of runs and of annotation jobs share. sections.html draws it."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +54,11 @@ class Certificate(NamedTuple):
 
 def render_template(name: str, **values: object) -> str:
     """Fill in one of this folder's templates. Every value is escaped."""
+    return _environment().get_template(name).render(values)
+
+
+@cache  # it keeps the templates that it has compiled
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -61,4 +67,4 @@ def render_template(name: str, **values: object) -> str:
     )
     environment.filters["number"] = "{:,}".format
     environment.globals.update(box=charts, map_box=pool_map, percent=text.percent)
-    return environment.get_template(name).render(values)
+    return environment

@@ -91,10 +91,11 @@ def group_by_settings(runs: Sequence[ReportedRun]) -> list[Group]:
     for run in runs:
         settings, chosen = _settings_of(run)
         seeds = run.summary["seed"], run.summary.get("data_seed", run.summary["seed"])
-        fitting = (one for one in groups if one.settings == settings and seeds not in one.runs)
-        if (group := next(fitting, None)) is None:
-            groups.append(group := Group(settings, chosen, {}))
-        group.runs[seeds] = run
+        fitting = [one for one in groups if one.settings == settings and seeds not in one.runs]
+        if fitting:
+            fitting[0].runs[seeds] = run
+        else:
+            groups.append(Group(settings, chosen, {seeds: run}))
     _name(groups)
     return groups
 
