@@ -150,7 +150,7 @@ class Measured(NamedTuple):
 def measure(module: str, *options: str) -> Measured:
     """Run a module that prints the seconds of a step last."""
     command = [sys.executable, "-m", module, *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
