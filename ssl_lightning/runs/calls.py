@@ -73,8 +73,7 @@ def label(
 
     from ssl_lightning.runs.run import Run  # it imports Lightning
 
-    return (
-        Run(folder)
-        .label(max_error, confidence, audit, audit_size, output, *places, trust_audit)
-        .table
+    labeled = Run(folder).label(
+        max_error, confidence, audit, audit_size, output, *places, trust_audit
     )
+    return labeled.table
