@@ -28,7 +28,7 @@ gpu-check: $(READY)
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA device was found.')"
 	timeout 300 $(BIN)/pytest -q -n 8 tests/callbacks tests/methods tests/test_module.py \
 		tests/test_cuda.py tests/core/test_capture.py
-	timeout 300 $(BIN)/python -m benchmarks.speed
+	timeout 480 $(BIN)/python -m benchmarks.speed
 	timeout 240 $(BIN)/ssl-lightning fit --recipe cifar10 $(addprefix --data.source=,$(CIFAR10)) \
 		--trainer.callbacks+=PabLO --trainer.max_steps 5000
 

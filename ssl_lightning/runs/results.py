@@ -29,6 +29,7 @@ def write_results(
     prepare_as_trained(run, model, data)
     facts = read_json(run.training)
     thresholds = facts.pop("thresholds")
+    facts.pop("feature_key", None)  # only `label` reads it
     evaluation = evaluate(model, data, side_runs)
     test = evaluation.columns
     pool, pool_map = sample_pool(model, data)

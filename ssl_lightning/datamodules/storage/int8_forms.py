@@ -3,6 +3,7 @@
 import logging
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -55,7 +56,8 @@ def _from_cached_state(encoder: Encoder) -> Int8Encoder:
     def write(path: Path) -> None:
         nonlocal new_form
         new_form = Int8Encoder(encoder)
-        np.savez(path, **{name: tensor.numpy() for name, tensor in new_form.state().items()})
+        arrays: dict[str, Any] = {name: part.numpy() for name, part in new_form.state().items()}
+        np.savez(path, **arrays)
 
     def read(path: Path) -> dict[str, torch.Tensor]:
         with np.load(path) as arrays:
