@@ -13,8 +13,8 @@ from ssl_lightning.selection.heads.linear import (
     logistic_regression,
 )
 from ssl_lightning.selection.heads.network import CONSTANT
-from ssl_lightning.selection.heads.products import product, rounded
-from ssl_lightning.selection.heads.self_training import Supervision, self_train
+from ssl_lightning.selection.heads.products import chunk_rows, product, rounded
+from ssl_lightning.selection.heads.self_training import Scores, Supervision, self_train
 from ssl_lightning.selection.heads.spaces import Linear, Space, Spaces
 from ssl_lightning.selection.neighbors import NeighborGraph, diffuse
 
@@ -109,13 +109,13 @@ class Classifiers:
         score = self._scorer(space)
 
         def smoothed(weights: Tensor) -> Tensor:
-            scores = score(SHARPNESS * self._standardised(space, weights, self.by_labels).weights)
-            probs = self._with_labels(scores.softmax(dim=1))
+            sharp = SHARPNESS * self._standardised(space, weights, self.by_labels).weights
+            probs = self._with_labels(torch.cat(score(sharp), dim=2).softmax(dim=1))
             return (_over_graph(probs, graph, diffuse) + MIN_PROB).log_()
 
         weights = self_train(
             _logistic_refit(space, WHITENED_RIDGE, _NO_CENTRE),
-            smoothed,
+            lambda weights: [smoothed(weights)],
             self._whitened_weights,
             self.by_labels,
             SMOOTHED_ROUNDS,
@@ -179,10 +179,11 @@ class Classifiers:
     def _one_hot_labels(self) -> Tensor:
         return self.labels.one_hot(self.num_classes).sign_()
 
-    def _scorer(self, space: Space) -> Callable[[Tensor], Tensor]:
-        """From weights to ``(F, C, N)`` scores that are good enough to draw pseudo-labels."""
-        inputs = rounded(space.inputs, len(self.labels.weights) * self.num_classes)
-        return lambda weights: product(weights, inputs.T)
+    def _scorer(self, space: Space) -> Callable[[Tensor], Scores]:
+        """From weights to scores that are exact enough to draw pseudo-labels."""
+        num_outputs = len(self.labels.weights) * self.num_classes
+        chunks = rounded(space.inputs, num_outputs).split(chunk_rows(num_outputs))
+        return lambda weights: [product(weights, part.T) for part in chunks]
 
     def _logistic(self, space: Space, ridge: float, centre: Tensor = _NO_CENTRE) -> Tensor:
         shape = (len(self.labels.weights), self.num_classes, space.inputs.shape[1])

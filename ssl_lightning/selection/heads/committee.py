@@ -29,6 +29,8 @@ LABELED_LANDMARKS = 1_024
 POOL_LANDMARKS = 256
 ENOUGH_EVIDENCE = 1_500  # held-out rows; further folds are not fitted
 MANY_LABELS = 200  # from here on, a mix is chosen on the same fits that cross-validation tests
+EVIDENCE_SCORES = 2**20  # of one head; among thousands of classes, fewer rows have to do
+MIN_EVIDENCE = 500
 BATCH_SCORES = 2**21  # numbers in one batch of fits
 RULED_OUT = -1e4
 
@@ -85,6 +87,8 @@ class Committee:
         )
         catalogue = classifier_heads if self.num_classes else regressor_heads
         self.heads: Sequence[Head] = catalogue(situation)
+        affordable = max(MIN_EVIDENCE, EVIDENCE_SCORES // (self.num_classes or 1))
+        self._enough_evidence = min(ENOUGH_EVIDENCE, affordable)
         self._is_nested = int(labels.can_test.sum()) < MANY_LABELS
         self._fits: dict[LeftOut, list[Linear]] = {}
 
@@ -121,7 +125,7 @@ class Committee:
         scores = [torch.empty(len(self.heads), 0, self.num_classes or 1)]
         for fold, inner in self._inner_fits(left_out).items():
             is_evidence = self.is_testable(fold, inner) & self.labels.can_test
-            rows.append(self._shuffled[is_evidence[self._shuffled]][:ENOUGH_EVIDENCE])
+            rows.append(self._shuffled[is_evidence[self._shuffled]][: self._enough_evidence])
             scores.append(self._scores(inner, rows[-1]))
         tested = torch.cat(rows)
         all_scores = torch.cat(scores, dim=1)
@@ -137,7 +141,7 @@ class Committee:
     def predict(self, left_out: LeftOut, mixes: Sequence[Mix], rows: Tensor) -> Tensor:
         """``(M, J, C)``: each mix's outputs for these labeled rows."""
         outputs = []
-        for part in rows.split(ENOUGH_EVIDENCE):
+        for part in rows.split(self._enough_evidence):
             scores = self._scores(left_out, part)
             outputs.append(torch.stack([mix(scores, self._familiarities[part]) for mix in mixes]))
         return torch.cat(outputs, dim=1) + self._offset()
@@ -171,7 +175,7 @@ class Committee:
         fits, count = {}, 0
         for fold in sorted(set(self.folds.unique().tolist()) - left_out - {NO_FOLD}):
             inner = left_out | {fold} if self._is_nested else frozenset([fold])
-            if count < ENOUGH_EVIDENCE and self._is_known(inner).any():
+            if count < self._enough_evidence and self._is_known(inner).any():
                 fits[fold] = inner
                 count += int(self.labels.can_test[self.folds == fold].sum())
         return fits

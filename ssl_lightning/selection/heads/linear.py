@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_lightning.selection.heads.lbfgs import minimise
-from ssl_lightning.selection.heads.products import product, rounded
+from ssl_lightning.selection.heads.products import chunk_rows, product, rounded
 
 MIN_VARIANCE = 1e-3  # with one label a class, nothing varies inside a class
 MIN_PROB = 1e-26  # below it come denormal numbers, which are slow on a CPU
@@ -49,19 +49,30 @@ def logistic_regression(
         ``(F, C, D)`` weights.
     """
     rows = members.weights.amax(dim=0).nonzero()[:, 0]
-    inputs = rounded(inputs.index_select(0, rows), num_outputs=len(start) * start.shape[1])
-    classes, row_weights = (part.index_select(1, rows)[:, None] for part in members)
+    num_outputs = len(start) * start.shape[1]
+    chunks = [
+        (
+            rounded(inputs.index_select(0, part), num_outputs),
+            members.classes.index_select(1, part)[:, None],
+            members.weights.index_select(1, part)[:, None],
+        )
+        for part in rows.split(chunk_rows(num_outputs))
+    ]
 
     def objective(flat: Tensor) -> tuple[Tensor, Tensor]:
         weights = flat.view(start.shape)
-        probs = product(weights, inputs.T).softmax(dim=1).clamp_(min=MIN_PROB)
-        right = probs.gather(1, classes)
         offset = weights - centre
-        loss = ridge / 2 * offset.square().sum((1, 2)) - (row_weights * right.log()).sum((1, 2))
-        residuals = probs.scatter_(1, classes, right - 1).mul_(row_weights)
-        return loss[:, None], product(residuals, inputs).add_(offset, alpha=ridge).flatten(1)
+        loss = ridge / 2 * offset.square().sum((1, 2))
+        gradient = offset.mul_(ridge)
+        for part, classes, row_weights in chunks:
+            probs = product(weights, part.T).softmax(dim=1).clamp_(min=MIN_PROB)
+            right = probs.gather(1, classes)
+            loss -= (row_weights * right.log()).sum((1, 2))
+            residuals = probs.scatter_(1, classes, right - 1).mul_(row_weights)
+            gradient += product(residuals, part)
+        return loss[:, None], gradient.flatten(1)
 
-    squares = product(row_weights, inputs * inputs)  # (F, 1, D)
+    squares = torch.stack([product(weights, part * part) for part, _, weights in chunks]).sum(dim=0)
     rates = 1 / (ridge + USUAL_DOUBT * squares / start.shape[1])
     solved = minimise(objective, start.flatten(1), steps, rates.expand_as(start).flatten(1))
     return solved.view(start.shape)

@@ -1,4 +1,4 @@
-"""Cheaper matrix products: in bfloat16 where rounding does no harm, or of one triangle."""
+"""Cheaper matrix products: in bfloat16 where rounding does no harm, in chunks, or by halves."""
 
 import torch
 from torch import Tensor
@@ -7,6 +7,8 @@ from ssl_lightning.runtime import devices
 
 MIN_MULTIPLICATIONS = 2**24  # below it, converting costs more than it saves
 SCATTER_BLOCK = 128  # columns
+CHUNK_SCORES = 10**6  # a much larger tensor leaves the cache, and is paged in anew each time
+MIN_CHUNK_ROWS = 1_000  # with fewer, reading the weights would take as long as multiplying
 
 
 def rounded(rows: Tensor, num_outputs: int) -> Tensor:
@@ -14,6 +16,11 @@ def rounded(rows: Tensor, num_outputs: int) -> Tensor:
     if rows.numel() * num_outputs < MIN_MULTIPLICATIONS:
         return rows
     return rows.to(devices.fastest_dtype(rows.device))
+
+
+def chunk_rows(num_outputs: int) -> int:
+    """How many rows to score at a time, when each has ``num_outputs`` scores."""
+    return max(MIN_CHUNK_ROWS, CHUNK_SCORES // num_outputs)
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

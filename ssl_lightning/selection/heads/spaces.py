@@ -14,7 +14,7 @@ from ssl_lightning.selection.heads.network import Basis, with_constant
 from ssl_lightning.selection.heads.products import lower_scatter, product, rounded
 from ssl_lightning.selection.neighbors import NeighborGraph
 
-MAX_AXES = 256
+MAX_AXES = 255  # a matrix of 256 columns fits a CPU's cache badly, and takes twice as long
 WHITENED_AXES = 32  # the largest axes would decide all neighbours alone
 FEW_COLUMNS = 16  # with about this many or fewer, a row's length is much of what it says
 BANDWIDTH_NEIGHBOR = 10
