@@ -13,6 +13,8 @@ LABEL_SMOOTHING = 0.02  # so that one wrong label cannot decide
 UNTESTED_SCALE = 1.4  # for standardised scores where no label can be held out
 STEEP_SCALE = 3.0  # few labels that are all right do not show that a larger one is safe
 STEEP_SCALE_SPREAD = 0.4  # of its log
+MAX_SHORTFALL = 8.0  # of the standardised score of a class with one label
+HANDFUL = 6  # labels
 COARSE_SCALES = torch.logspace(-0.7, 1.2, 14)
 FINE_SCALES = torch.logspace(-1.5, 1.7, 65)
 CACHED_NUMBERS = 2**18  # about what a core's cache holds
@@ -51,12 +53,16 @@ def mix_classifiers(evidence: Evidence, log_priors: Tensor, class_counts: Tensor
     if not len(targets):
         return Mix(log_priors.softmax(dim=0), UNTESTED_SCALE, bias)
 
+    offsets = _rare_class_offsets(evidence, class_counts)
+    scores = scores + offsets[:, None]
     losses = torch.full((len(scores),), torch.inf)
     for head in log_priors.isfinite().nonzero()[:, 0]:
         losses[head] = _losses(scores[head], bias, targets, COARSE_SCALES).min()
     chance_loss = _losses(scores[0], bias, targets, torch.zeros(1))[0]
     shares = _shares(losses, chance_loss, log_priors, len(targets))
-    return Mix(shares, _calibrated_scale(evidence, shares, bias), bias)
+    scale = _calibrated_scale(evidence._replace(scores=scores), shares, bias)
+    scale = max(scale, _least_scale(class_counts))
+    return Mix(shares, scale, bias + scale * shares @ offsets)
 
 
 def mix_regressors(evidence: Evidence, log_priors: Tensor) -> Mix:
@@ -68,6 +74,33 @@ def mix_regressors(evidence: Evidence, log_priors: Tensor) -> Mix:
     losses = errors.clamp(min=1e-30).log() / 2
     shares = (log_priors - EVIDENCE * len(targets) ** 0.5 * losses).softmax(dim=0)
     return Mix(shares, 1.0, torch.zeros(1))
+
+
+def _rare_class_offsets(evidence: Evidence, class_counts: Tensor) -> Tensor:
+    """``(H, C)`` to add to the heads' scores, so that they do not count the class shares too.
+
+    A head knows a class with ``n`` labels less well, and scores it lower on new rows, by about
+    a constant over ``n``. The constant is fitted to the held-out scores. Equal classes get 0.
+    """
+    scores, targets, _ = evidence
+    tested = targets.bincount(minlength=len(class_counts))
+    is_tested = tested > 0
+    rarity = 1 / class_counts.clamp(min=1)
+    rarity = (rarity - rarity[is_tested].mean()) * is_tested
+    row_weights = 1 / (tested[targets] * is_tested.sum())  # every class weighs the same
+    shortfalls = -(row_weights @ scores) @ rarity / rarity.square().sum().clamp(min=1e-12)
+    return shortfalls.clamp(0, MAX_SHORTFALL)[:, None] * rarity
+
+
+def _least_scale(class_counts: Tensor) -> float:
+    """A handful of labels outside the largest class cannot show that the features say nothing.
+
+    If they seemed to, the class shares would outweigh every score, and all rows get one class.
+    """
+    largest = class_counts.max()
+    others = class_counts.sum() - largest
+    log_odds = ((largest + 1) / (others + 1)).log()
+    return min(UNTESTED_SCALE, float(log_odds * HANDFUL / (HANDFUL + others)))
 
 
 def _log_probs(scores: Tensor, bias: Tensor, scales: Tensor) -> Iterator[Tensor]:
@@ -107,9 +140,13 @@ def _calibrated_scale(evidence: Evidence, shares: Tensor, bias: Tensor) -> float
     at steep scales, which would hardly raise the mean, and make even strange rows look sure.
     """
     scores = torch.tensordot(shares, evidence.scores, dims=1) * evidence.familiarity
+    is_uneven = bias.any()
+    bias = bias * evidence.familiarity
     log_likelihoods, confidences = [], []
-    for log_probs in _log_probs(scores, bias * evidence.familiarity, FINE_SCALES):
+    for log_probs in _log_probs(scores, bias, FINE_SCALES):
         log_likelihoods.append(_of_targets(log_probs, evidence.targets).sum(dim=1))
+        if is_uneven:  # with the bias, the confidence would first fall as the scale rises
+            log_probs = (log_probs - bias.T).log_softmax(dim=1)
         confidences.append(log_probs.amax(dim=1).double().exp().mean(dim=1))
     rising = torch.cat(confidences).cummax(dim=0).values + 1e-9 * torch.arange(len(FINE_SCALES))
     steepness = (FINE_SCALES / STEEP_SCALE).log().clamp(min=0) / STEEP_SCALE_SPREAD

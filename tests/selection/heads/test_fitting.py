@@ -46,6 +46,17 @@ def test_probabilities_are_those_of_bayes_rule(positives: float) -> None:
     assert errors[1500:].abs().mean() < 0.05
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_class_with_five_labels_beside_twenty_is_still_predicted(seed: int) -> None:
+    classes = (torch.arange(300) % 5 == 0).long()
+    features = noise(300, 40, seed=seed)
+    features[:, 0] += 2 * classes  # Bayes' rule finds 62% of the rare class
+    head = fit_heads(*Rows(features, classes).split(25)).head
+    predicted = head(features[25:]).argmax(dim=1)
+    assert predicted[classes[25:] == 1].float().mean() > 0.05
+    assert predicted[classes[25:] == 0].float().mean() < 0.3
+
+
 def test_labels_that_are_coin_flips_give_no_confidence() -> None:
     rows = blobs(500)
     flips = Rows(rows.features, (noise(500, seed=3) > 0).long())
