@@ -100,6 +100,8 @@ class FrozenPipeline(Pipeline):
         return "features"
 
     def chunk_size(self, device: torch.device) -> int:
+        if device.type == "cpu":
+            return 1024  # few enough to stay in its cache
         return FEATURE_CHUNK_ROWS
 
     def place_on(self, device: torch.device) -> None:

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 
 MAX_UNCACHED_ROWS = 64
-HEAD_ROWS = 8192  # in one pass through the head
+HEAD_ROWS = 1024  # in one pass through the head; few enough to stay in a CPU's cache
 CONFIDENCE_DIGITS = 6
 
 log = logging.getLogger(__name__)
