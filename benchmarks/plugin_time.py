@@ -14,8 +14,7 @@ import numpy as np
 
 import ssl_lightning
 from benchmarks.common import print_machine, print_table, seconds_once
-from ssl_lightning.callbacks import PabLO, SemiReward
-from ssl_lightning.core import threads
+from ssl_lightning.callbacks import PabLO, SemiReward, stepwise
 
 ROWS = 5_000
 WIDTH = 384
@@ -65,7 +64,7 @@ def plugin_row(plugin: str) -> list:
 
 def thread_row(name: str, limit: int) -> list:
     """Without a plug-in, under this limit on the steps that take one thread."""
-    with mock.patch.object(threads, "MAX_TINY_MULTIPLICATIONS", limit):
+    with mock.patch.object(stepwise, "MAX_TINY_MULTIPLICATIONS", limit):
         _, alone = train("none")
         with busy_process():
             _, beside_another = train("none")
@@ -78,5 +77,5 @@ if __name__ == "__main__":
     busy = "Training beside a busy process, s"
     header = ["Plug-in", "Training, s", "Cross-validation, s", "Ratio", busy]
     print_table(header, map(plugin_row, PLUGINS))
-    limits = {"One": threads.MAX_TINY_MULTIPLICATIONS, "All": 0}
+    limits = {"One": stepwise.MAX_TINY_MULTIPLICATIONS, "All": 0}
     print_table(["Threads", "Training, s", busy], map(thread_row, limits, limits.values()))

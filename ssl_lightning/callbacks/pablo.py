@@ -126,9 +126,8 @@ class PabLO(Plugin):
         if len(batch.rows) and (is_due or is_last_chance):
             keys = pl_module.seed, batch.number, pl_module.global_rank, StepStream.PABLO
             reseed(pl_module.device, *keys)
-            with pl_module.stepper.threads.unlimited():
-                self.refit(pl_module)
-                self.label_pool(pl_module, self._positions_to_label(batch.number, batches_between))
+            self.refit(pl_module)
+            self.label_pool(pl_module, self._positions_to_label(batch.number, batches_between))
             if self.reuse is not None and is_last_chance:
                 self.reuse.fold_in()
         if is_logged(trainer, batch):

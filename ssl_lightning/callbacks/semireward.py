@@ -91,8 +91,7 @@ class SemiReward(Plugin):
         if not self._is_fitted or witnesses.is_outdated(batch.number):
             keys = pl_module.seed, batch.number, pl_module.global_rank, StepStream.SEMIREWARD
             reseed(pl_module.device, *keys)
-            with pl_module.stepper.threads.unlimited():
-                lesson = witnesses.refit()
+            lesson = witnesses.refit()
             for _ in range(witnesses.updates_per_refit):
                 self.learn(*lesson)
             self._is_fitted = True

@@ -1,5 +1,7 @@
 """Making Lightning's own parts work in training that has only steps."""
 
+from contextlib import ExitStack
+
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 
@@ -9,13 +11,17 @@ from ssl_lightning.core.step import StepOutputs
 from ssl_lightning.core.trainer_options import callbacks_of
 from ssl_lightning.errors import UsageError
 from ssl_lightning.module import SSLModule
+from ssl_lightning.runtime.cores import one_thread_an_operation
 from ssl_lightning.runtime.seeds import GeneratorStates
+
+MAX_TINY_MULTIPLICATIONS = 2**23  # in a forward pass: the default batch of features, 64 classes
 
 
 class Stepwise(Callback):
     """What every Trainer of an ``SSLModule`` gets. It changes nothing within a step.
 
-    - The caller's random generators and number of threads are given back as they were.
+    - The caller's random generators are given back as they were.
+    - A small head on frozen features trains on one thread, with its plug-ins' refits.
     - An optimiser that was made before the network gets its weights, and schedulers count steps.
     - Without validation, ``ModelCheckpoint`` and ``EarlyStopping`` still act at its interval.
     """
@@ -23,6 +29,7 @@ class Stepwise(Callback):
     def __init__(self) -> None:
         self._generators: GeneratorStates | None = None
         self._watchers: list[EarlyStopping | ModelCheckpoint] = []
+        self._thread_limit = ExitStack()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._generators = GeneratorStates(trainer.strategy.root_device)
@@ -34,11 +41,14 @@ class Stepwise(Callback):
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
         self._give_generators_back()
-        self.on_train_end(trainer, pl_module)
+        self._thread_limit.close()
+
+    def on_train_start(self, trainer: Trainer, pl_module: SSLModule) -> None:
+        if _has_tiny_steps(pl_module):
+            self._thread_limit.enter_context(one_thread_an_operation())
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if stepper := vars(pl_module).get("stepper"):
-            stepper.threads.give_back()
+        self._thread_limit.close()
 
     def _give_generators_back(self) -> None:
         if self._generators:
@@ -73,6 +83,14 @@ class Stepwise(Callback):
             for watcher in self._watchers:
                 if watcher.monitor is None or watcher.monitor in trainer.callback_metrics:
                     watcher.on_validation_end(trainer, pl_module)
+
+
+def _has_tiny_steps(module: SSLModule) -> bool:
+    if module.device.type != "cpu" or not (module.pipeline.is_frozen and module.learns_by_steps):
+        return False
+    rows = module.data.labeled_batch + module.data.unlabeled_batch
+    weights = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
+    return rows * weights <= MAX_TINY_MULTIPLICATIONS
 
 
 def _count_schedules_in_steps(trainer: Trainer) -> None:

@@ -15,7 +15,6 @@ from ssl_lightning.core.method_checks import check_method, describe
 from ssl_lightning.core.network import layers_in_eval, train_all_but
 from ssl_lightning.core.passes import Passes, stays_eager
 from ssl_lightning.core.step import Step, StepResult
-from ssl_lightning.core.threads import StepThreads
 from ssl_lightning.errors import UsageError
 from ssl_lightning.runtime.seeds import StepStream, reseed
 
@@ -41,7 +40,6 @@ class Stepper:
     Attributes:
         passes: The views and the forward passes.
         graph: The captured step. It takes the backward pass and the optimiser's step too.
-        threads: Limits torch to one while tiny steps run on a CPU.
     """
 
     def __init__(self, module: "SSLModule") -> None:
@@ -60,7 +58,6 @@ class Stepper:
             optimizer = module.trainer.optimizers[0]
             self.graph = capture.CapturedStep(self._whole_step, optimizer, module.device)
         self.passes = self._new_passes()
-        self.threads = StepThreads(module)
 
     def take_step(self, batch: Batch) -> StepResult:
         """The losses of ``batch``, under its own random draws."""

@@ -58,8 +58,7 @@ class NeighborMatch(SSLModule):
         interval = max(1, self.steps // REFRESHES) * self.trainer.accumulate_grad_batches
         is_due = batch.number >= 2 * interval and batch.number % interval == 0
         if is_due and len(batch.rows) and self.plugins.proposer is None:
-            with self.stepper.threads.unlimited():
-                self._refresh_table()
+            self._refresh_table()
 
     def propose(self, step: Step) -> PseudoLabels:
         positions = step.batch.rows

@@ -25,10 +25,10 @@ def results_of(tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
         yield from (task() for task in tasks)
         return
     # Unlike a plain pool's, a DataLoader's workers end with their parent, and it notices their end.
-    outcomes = DataLoader(
+    outcomes: DataLoader[Result | UsageError] = DataLoader(
         tasks,  # type: ignore[arg-type]
         batch_size=None,
-        collate_fn=_outcome,
+        collate_fn=_outcome,  # type: ignore[arg-type]
         num_workers=workers,
         worker_init_fn=_leave_ctrl_c_to_the_parent,
         multiprocessing_context="fork",

@@ -4,8 +4,7 @@ from kit import Blobs, Net, fit
 from lightning.pytorch.callbacks import LambdaCallback
 
 import ssl_lightning as ssl
-from ssl_lightning.callbacks import PabLO
-from ssl_lightning.core import threads
+from ssl_lightning.callbacks import stepwise
 
 
 @pytest.fixture(autouse=True)
@@ -22,20 +21,14 @@ def counts_in_steps(model, *callbacks):
     return counts
 
 
-def test_steps_on_features_take_one_thread_and_refits_the_callers():
-    class Noting(PabLO):
-        def refit(self, module):
-            super().refit(module)
-            self.count = torch.get_num_threads()
-
-    plugin = Noting(every=1, reuse_labels=False)
-    assert counts_in_steps(ssl.FixMatch(freeze=True), plugin) == {1}
-    assert plugin.count == torch.get_num_threads() == 2
+def test_steps_on_features_take_one_thread_and_give_the_others_back():
+    assert counts_in_steps(ssl.FixMatch(freeze=True)) == {1}
+    assert torch.get_num_threads() == 2
 
 
 def test_an_encoder_in_training_and_a_large_head_keep_all_threads(monkeypatch):
     assert counts_in_steps(ssl.FixMatch(encoder=Net())) == {2}
-    monkeypatch.setattr(threads, "MAX_TINY_MULTIPLICATIONS", 10)
+    monkeypatch.setattr(stepwise, "MAX_TINY_MULTIPLICATIONS", 10)
     assert counts_in_steps(ssl.FixMatch(freeze=True)) == {2}
 
 
