@@ -12,5 +12,5 @@ def test_estimated_and_exact_axes_are_scikit_learns(count):
     reference = TruncatedSVD(3, algorithm="arpack", random_state=0).fit(rows.numpy())
     singular_values, axes = _principal_axes(rows, rank=3)
     assert singular_values.tolist() == pytest.approx(reference.singular_values_, rel=1e-3)
-    cosines = (axes.T * torch.tensor(reference.components_)).sum(dim=1)
+    cosines = (axes.T * torch.tensor(reference.components_.copy())).sum(dim=1)
     assert cosines.abs().tolist() == pytest.approx([1, 1, 1], abs=1e-2)
