@@ -42,14 +42,16 @@ def minimise(objective: Objective, start: Tensor, steps: int, rates: Tensor) -> 
     length, rate_factor = torch.ones_like(value), torch.ones_like(value)
     history: deque[_Update] = deque(maxlen=HISTORY)
     for _ in range(steps):
-        step = _newton_direction(gradient, history, rate_factor * rates).mul_(-length)
-        negligible = TOLERANCE * value.clamp(max=start.shape[1])
-        is_solved = (-_dot(step, gradient) <= negligible) & (length == 1)
-        length = length.masked_fill(is_solved, 0.0)
-        if not length.any():
+        direction = _newton_direction(gradient, history, rate_factor * rates)
+        slope = _dot(direction, gradient).clamp(min=1e-30)
+        length = length.minimum(2 * value / slope)  # a parabola this steep would end below 0
+        is_open = length * slope > TOLERANCE * value.clamp(max=start.shape[1])
+        if not is_open.any():
             break
+        length = torch.where(is_open, length, 0.0)
+        step = direction.mul_(-length)
         new_value, new_gradient = objective(point + step)
-        is_better = (new_value < value) & (length > 0)
+        is_better = is_open & (new_value < value)
         step *= is_better.float()
         change = (new_gradient - gradient).mul_(is_better.float())
         curvature = _dot(step, change)

@@ -1,7 +1,6 @@
 """The module that is delivered: all heads, mixed into one layer. It needs no pool."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 CONSTANT = 0.3  # the input that carries the biases; it sets how hard a ridge pulls on them
@@ -138,8 +137,3 @@ class MixedHead(_SizedByState):
         if self.weight.shape[1] > width:
             scores += self.basis.kernel(distances) @ self.weight[:, width:].T
         return torch.addcmul(self.offset, scores, self.familiarity(distances))
-
-
-def with_constant(inputs: Tensor) -> Tensor:
-    """``(N, D)`` inputs behind a first column of ``CONSTANT``."""
-    return F.pad(inputs, (1, 0), value=CONSTANT)

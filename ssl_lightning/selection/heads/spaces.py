@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ssl_lightning.selection.heads.inputs import Features
-from ssl_lightning.selection.heads.network import Basis, with_constant
+from ssl_lightning.selection.heads.network import CONSTANT, Basis
 from ssl_lightning.selection.heads.products import lower_scatter, product, rounded
 from ssl_lightning.selection.neighbors import NeighborGraph
 
@@ -70,7 +70,7 @@ class Spaces:
     @cached_property
     def full(self) -> Space:
         """The scaled features."""
-        return Space(with_constant(self.scaled), lambda weights: weights)
+        return Space(_with_constant(self.scaled), lambda weights: weights)
 
     @cached_property
     def principal(self) -> Space:
@@ -80,7 +80,7 @@ class Spaces:
         def to_basis(weights: Tensor) -> Tensor:
             return torch.cat([weights[..., :1], weights[..., 1:] @ axes.T], dim=-1)
 
-        return Space(with_constant(self.scaled @ axes), to_basis)
+        return Space(_with_constant(self.scaled @ axes), to_basis)
 
     @cached_property
     def whitened(self) -> Space:
@@ -112,7 +112,7 @@ class Spaces:
             on_landmarks = torch.linalg.solve_triangular(root, rest, upper=False, left=False)
             return torch.cat([F.pad(bias, (0, width)), on_landmarks], dim=-1)
 
-        return Space(with_constant(inputs), to_basis)
+        return Space(_with_constant(inputs), to_basis)
 
     @cached_property
     def joint(self) -> Space:
@@ -168,6 +168,10 @@ def padded_sum(weights: Sequence[Tensor]) -> Tensor:
     """The sum of weights in the basis, of which only some may have the kernel's columns."""
     width = max(each.shape[-1] for each in weights)
     return torch.stack([F.pad(each, (0, width - each.shape[-1])) for each in weights]).sum(dim=0)
+
+
+def _with_constant(inputs: Tensor) -> Tensor:
+    return F.pad(inputs, (1, 0), value=CONSTANT)
 
 
 def _eigenvectors(rows: Tensor) -> Tensor:
