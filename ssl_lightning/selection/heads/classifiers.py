@@ -208,15 +208,15 @@ class Classifiers:
         return torch.cat([biases / CONSTANT, weights], dim=2)
 
     def _with_labels(self, probs: Tensor) -> Tensor:
-        return torch.addcmul(
-            self._one_hot_labels, probs, self.by_labels.is_unlabeled[:, None].float()
-        )
+        is_unlabeled = self.by_labels.is_unlabeled[:, None].float()
+        return torch.addcmul(self._one_hot_labels, probs, is_unlabeled)
 
     def _distilled(self, scores: Tensor) -> Linear:
         weights = self.spaces.distil(scores - scores.mean(dim=1, keepdim=True))
         return self._standardised(self.spaces.joint, weights, self.by_labels)
 
     def _standardised(self, space: Space, weights: Tensor, supervision: Supervision) -> Linear:
+        """The head with a mean score of 0 over the possible classes, and a spread of 1."""
         is_possible = supervision.is_possible
         count = is_possible.sum(dim=1, keepdim=True).clamp(min=1)
         mean = (weights * is_possible).sum(dim=1, keepdim=True) / count
