@@ -1,6 +1,6 @@
 """Self-training for a batch of ``F`` fits: round by round, each class takes in its surest rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -13,7 +13,7 @@ LAST_COVERAGE = 0.8  # the share of each class's rows that the last round takes
 MIN_WORTH = 12.0  # in labels: what a class's pseudo-labels may weigh, however few its labels are
 NEVER = -1e9  # a score below all others, which unlike -inf can be multiplied by 0
 
-Scores = Sequence[Tensor]  # (F, C, n) for each chunk of the N rows
+Scores = list[Tensor]  # (F, C, n) for each chunk of the N rows
 
 
 class Supervision(NamedTuple):
