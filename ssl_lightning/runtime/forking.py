@@ -1,16 +1,18 @@
 """Independent pieces of single-threaded work, side by side in copies of this process."""
 
+import gc
 import multiprocessing
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from ssl_lightning.errors import UsageError
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -22,21 +24,39 @@ def results_of(tasks: Sequence[Callable[[], Result]]) -> Iterator[Result]:
     """
     workers = min(len(tasks), torch.get_num_threads())
     if workers < 2 or not _can_fork():
-        yield from (task() for task in tasks)
-        return
+        return (task() for task in tasks)
+    return in_workers(lambda number: tasks[number](), range(len(tasks)), workers, "fork")
+
+
+def in_workers(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int,
+    start_method: str | None = None,
+) -> Iterator[Result]:
+    """``map``, in order, with a few results made ahead in ``workers`` processes."""
     # Unlike a plain pool's, a DataLoader's workers end with their parent, and it notices their end.
-    outcomes: DataLoader[Result | UsageError] = DataLoader(
-        tasks,  # type: ignore[arg-type]
+    loader = DataLoader(
+        _Mapped(function),
         batch_size=None,
-        collate_fn=_outcome,  # type: ignore[arg-type]
+        sampler=items,
         num_workers=workers,
-        worker_init_fn=_leave_ctrl_c_to_the_parent,
-        multiprocessing_context="fork",
+        collate_fn=_unchanged,  # type: ignore[arg-type]
+        worker_init_fn=_start_worker,
+        multiprocessing_context=start_method,
+        generator=torch.Generator(),  # or it would draw from the run's
     )
-    for outcome in outcomes:
-        if isinstance(outcome, UsageError):
-            raise outcome
-        yield outcome
+    collects_garbage = gc.isenabled()
+    gc.disable()  # until each worker has set its parent's objects aside
+    try:
+        results = iter(loader)
+    finally:
+        if collects_garbage:
+            gc.enable()
+    for result in results:
+        if isinstance(result, UsageError):
+            raise result
+        yield result
 
 
 def _can_fork() -> bool:
@@ -45,12 +65,23 @@ def _can_fork() -> bool:
     return sys.platform == "linux" and may_have_children and not torch.accelerator.is_available()
 
 
-def _outcome(task: Callable[[], Result]) -> Result | UsageError:
-    try:
-        return task()
-    except UsageError as error:  # the DataLoader would put a traceback into its message
-        return error
+def _start_worker(number: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
+    # Freeing the parent's garbage, such as an ONNX session, may wait for threads that a fork lacks.
+    gc.freeze()
+    gc.enable()
 
 
-def _leave_ctrl_c_to_the_parent(worker: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+class _Mapped(Dataset):
+    def __init__(self, function: Callable[[Item], Result]) -> None:
+        self._function = function
+
+    def __getitem__(self, item: object) -> object:
+        try:
+            return self._function(item)  # type: ignore[arg-type]
+        except UsageError as error:  # which torch would bury in the worker's traceback
+            return error
+
+
+def _unchanged(result: Result) -> Result:
+    return result

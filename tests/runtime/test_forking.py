@@ -1,4 +1,6 @@
+import gc
 import os
+import weakref
 from functools import partial
 
 import pytest
@@ -29,6 +31,25 @@ def test_results_keep_their_order_and_come_from_two_processes_of_one_thread():
     assert numbers == (0, 1, 2, 3, 4)
     assert len({*processes, os.getpid()}) == 3
     assert set(threads) == {1}
+
+
+def test_a_worker_leaves_its_parents_garbage_alone():
+    class Session:
+        pass
+
+    def is_alive_after_collecting():
+        gc.collect()
+        return garbage() is not None
+
+    gc.collect()
+    session = Session()
+    session.cycle = session
+    garbage = weakref.ref(session)
+    gc.collect()  # makes it old, so that only a full collection would find it
+    del session
+    assert list(forking.results_of([is_alive_after_collecting] * 2)) == [True, True]
+    assert gc.isenabled()
+    assert not is_alive_after_collecting()
 
 
 def test_a_refusal_arrives_as_it_was_raised():

@@ -28,6 +28,7 @@ from ssl_lightning.datamodules.storage.survey import survey
 from ssl_lightning.datamodules.tensors import TensorDataModule
 from ssl_lightning.encoders import Encoder
 from ssl_lightning.errors import UsageError, option, require
+from ssl_lightning.runtime.forking import in_workers
 
 if TYPE_CHECKING:
     from ssl_lightning.module import SSLModule
@@ -213,7 +214,7 @@ class DatasetDataModule(TensorDataModule):
     def load_chunks(self, chunks: Iterable[Tensor]) -> Iterator[Tensor]:
         if self._frozen:
             return super().load_chunks(chunks)
-        return draws.in_workers(self._samples.take, chunks, self.num_workers)
+        return in_workers(self._samples.take, chunks, self.num_workers)
 
     def train_dataloader(self) -> loaders.Loader:
         return super().train_dataloader() if self._frozen else loaders.Loader(self._batches)
@@ -235,7 +236,7 @@ class DatasetDataModule(TensorDataModule):
 
         load = partial(draws.load, self._samples)
         handed_out: deque[draws.SampleDraws] = deque(maxlen=2)  # Lightning fetches one ahead
-        for loaded in draws.in_workers(load, plans(), self.num_workers):
+        for loaded in in_workers(load, plans(), self.num_workers):
             targets = data.targets[loaded.plan.labeled]
             number = loaded.plan.keys[1]
             batch = Batch(number, loaded.labeled, targets, loaded.unlabeled, positions_of.popleft())

@@ -2,15 +2,12 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple, Self, TypeVar
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
-import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from ssl_lightning.datamodules.lazy.samples import Sample, Samples, seeded
-from ssl_lightning.errors import UsageError
 
 # For each kind of draw: whether it shows the labeled rows, and its transform.
 KINDS = {
@@ -20,9 +17,6 @@ KINDS = {
     "strong": (False, "strong"),
 }
 READING = len(KINDS)  # the random stream of the Dataset's own __getitem__
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Plan(NamedTuple):
@@ -112,34 +106,3 @@ class SampleDraws:
         other = copy.copy(self)
         other._kept = kept
         return other
-
-
-class _Mapped(Dataset):
-    def __init__(self, function: Callable[[T], R]) -> None:
-        self._function = function
-
-    def __getitem__(self, item: object) -> object:
-        try:
-            return self._function(item)  # type: ignore[arg-type]
-        except UsageError as error:  # which torch would bury in the worker's traceback
-            return error
-
-
-def in_workers(function: Callable[[T], R], items: Iterable[T], workers: int) -> Iterator[R]:
-    """``map``, in order, with a few results made ahead in processes."""
-    loader = DataLoader(
-        _Mapped(function),
-        batch_size=None,
-        sampler=items,
-        num_workers=workers,
-        collate_fn=_unchanged,  # type: ignore[arg-type]
-        generator=torch.Generator(),  # or it would draw from the run's
-    )
-    for result in loader:
-        if isinstance(result, UsageError):
-            raise result
-        yield result
-
-
-def _unchanged(result: R) -> R:
-    return result
