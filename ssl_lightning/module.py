@@ -1,11 +1,11 @@
 """The training step that every method shares, and the hooks by which methods differ."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
-from ssl_lightning.core import lifecycle, optimization
+from ssl_lightning.core import lifecycle, optimization, saving
 from ssl_lightning.core.base import ModuleBase
 from ssl_lightning.core.batch import Batch, PseudoLabels
 from ssl_lightning.core.data import TrainingData
@@ -16,6 +16,7 @@ from ssl_lightning.core.spec import DataSpec
 from ssl_lightning.core.step import Step, StepOutputs, StepResult
 from ssl_lightning.core.tasks import task_of
 from ssl_lightning.errors import UsageError
+from ssl_lightning.runtime import checkpoint as checkpoints
 
 
 class SSLModule(ModuleBase):
@@ -164,3 +165,25 @@ class SSLModule(ModuleBase):
     def _overrides(cls, hook: str) -> bool:
         """Whether this method has its own version of the ``hook`` of this name."""
         return getattr(cls, hook) is not getattr(SSLModule, hook)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: checkpoints.Source,
+        map_location: torch.device | str | int | None = None,
+        *,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **overrides: Any,
+    ) -> Self:
+        """Rebuild the saved method, whichever class this is called on. Nothing is downloaded.
+
+        Args:
+            checkpoint_path: A path, a URL or an open file.
+            map_location: The model's device; by default the CPU.
+            strict: False allows weights that the model lacks, or that the checkpoint does.
+            weights_only: False lets the file run code, as any pickle can.
+            **overrides: Options that replace the saved ones.
+        """
+        arguments = checkpoint_path, map_location, strict, weights_only, overrides
+        return saving.load(cls, SSLModule, *arguments)

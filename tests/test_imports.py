@@ -18,7 +18,7 @@ LAYERS = [
     {"module"},
     {"core"},
     {"selection", "encoders", "augment"},
-    {"core.batch", "core.inputs", "core.modality", "core.preprocessing", "core.spec"},
+    {"core.batch", "core.inputs", "core.modality", "core.preprocessing", "core.spec", "core.tasks"},
     {"runtime"},
     {"distributed", "errors"},
 ]
@@ -56,7 +56,7 @@ def test_imports_run_one_way():
     assert ("callbacks", "module") in folders
     assert not folders & {("callbacks", "methods"), ("callbacks", "datamodules")}
     upwards = [(a, b) for a, b in inside if depth(b) < depth(a)]
-    assert upwards == [("module", "callbacks.implied.implied_callbacks")]  # configure_callbacks
+    assert upwards == [("core.base", "callbacks.implied.implied_callbacks")]  # configure_callbacks
 
 
 def test_every_dependency_is_used_declared_and_bounded():

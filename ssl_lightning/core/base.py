@@ -248,27 +248,3 @@ class ModuleBase(LightningModule, KeepsArguments):
         state_dict = saving.take_record_from_worker(self, state_dict)
         self.has_learned = self.is_built
         return super().load_state_dict(state_dict, strict, assign)
-
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls: type[saving.M],
-        checkpoint_path: checkpoints.Source,
-        map_location: torch.device | str | int | None = None,
-        *,
-        strict: bool | None = None,
-        weights_only: bool | None = None,
-        **overrides: Any,
-    ) -> saving.M:
-        """Rebuild the saved method, whichever class this is called on. Nothing is downloaded.
-
-        Args:
-            checkpoint_path: A path, a URL or an open file.
-            map_location: The model's device; by default the CPU.
-            strict: False allows weights that the model lacks, or that the checkpoint does.
-            weights_only: False lets the file run code, as any pickle can.
-            **overrides: Options that replace the saved ones.
-        """
-        from ssl_lightning.module import SSLModule  # which imports this module
-
-        arguments = checkpoint_path, map_location, strict, weights_only, overrides
-        return saving.load(cls, SSLModule, *arguments)

@@ -41,6 +41,7 @@ def fit_heads(blocks: Sequence[Features], labels: Labels, seed: int = 0) -> Fitt
         Its ``head`` takes the blocks' features side by side.
 
     Example:
+        >>> import torch
         >>> rows = torch.randn(200, 8, generator=torch.Generator().manual_seed(0))
         >>> classes = torch.arange(200) % 2
         >>> rows[:, 0] += 10 * classes
