@@ -26,7 +26,8 @@ def can_stand_alone(checkpoint: dict[str, Any]) -> bool:
     """Whether it names no class that could build its network in another way than ours."""
     saved = checkpoint[KEY]
     is_built_in = saved["method"].startswith(BUILT_IN_METHODS) and saved["plugin_head"] is None
-    return is_built_in and "name" in saved["encoder"]
+    names_a_class = isinstance(checkpoint["hyper_parameters"].get("encoder"), dict)
+    return is_built_in and "name" in saved["encoder"] and not names_a_class
 
 
 def load_predictor(checkpoint: dict[str, Any], source: object, device: torch.device) -> Predictor:
