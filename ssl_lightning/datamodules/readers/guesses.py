@@ -76,7 +76,7 @@ def notes_on_guesses(
         if are_values:
             cure = "If they are people's, rename the column 'value'."
         else:
-            cure = "Where a person has checked one, empty its 'confidence' and 'accepted' cells."
+            cure = "Where a person has checked one, empty its 'confidence' and any 'accepted' cell."
         notes.append(
             f"{table}: {kept:,} labels are a model's guesses, which train and never test. {cure}"
         )

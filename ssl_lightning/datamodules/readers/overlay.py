@@ -10,6 +10,7 @@ from ssl_lightning.datamodules.readers.labels import label_key, merge_labels
 from ssl_lightning.datamodules.readers.listing import Listing, name_some
 from ssl_lightning.datamodules.readers.rules import Rules
 from ssl_lightning.datamodules.readers.sheet_ids import (
+    refuse_other_order,
     refuse_two_kinds_of_id,
     refuse_unclear_numbering,
     rows_of,
@@ -19,7 +20,7 @@ from ssl_lightning.datamodules.readers.sheets import (
     Origin,
     read_sheet,
 )
-from ssl_lightning.errors import UsageError
+from ssl_lightning.errors import UsageError, option
 
 
 def lay_over(listing: Listing, path: str | Path, rules: Rules, origins: dict[int, Origin]) -> None:
@@ -75,7 +76,8 @@ def _new_labels(
     refuse_two_kinds_of_id(listing, path, labeled)
     rows = rows_of(listing, path, labeled)
     if rules.conventions.checks_row_numbers:
-        refuse_unclear_numbering(listing, path, sheet, labeled)
+        refuse_unclear_numbering(listing, path, sheet, labeled, option("data.id", ""))
+        refuse_other_order(listing, path, rows, labeled)
 
     given, conflict_notes = _settle_conflicts(listing, path, rows, labeled, origins)
     num_guesses = sum(

@@ -8,6 +8,8 @@ from ssl_lightning.datamodules.readers.sheets import Entry, Origin, RowFinder, c
 from ssl_lightning.errors import UsageError, option
 
 MIN_DISTINCT_SHARE = 0.8  # ids may have a few repeats, unlike patients or ratings
+MIN_CONTRADICTIONS = 3
+CONTRADICTED_SHARE = 0.3  # a shuffle contradicts half of the labels of two even classes
 
 
 def rows_of(listing: Listing, path: str | Path, entries: list[Entry]) -> list[int]:
@@ -93,7 +95,7 @@ def _could_name_rows(column: list[str], ids: set[str]) -> bool:
 
 
 def refuse_unclear_numbering(
-    listing: Listing, path: str | Path, sheet: list[Entry], taken: list[Entry]
+    listing: Listing, path: str | Path, sheet: list[Entry], taken: list[Entry], confirmation: str
 ) -> None:
     """Row numbers count from 0, but people count from 1, and spreadsheets from the header.
 
@@ -102,6 +104,7 @@ def refuse_unclear_numbering(
         path: The table.
         sheet: All its rows, any of which may show how it counts.
         taken: Those whose labels would be used.
+        confirmation: The option by which the user says that it counts from 0.
     """
     if listing.options.get("id") == "":  # the user has asked for row numbers from 0
         return
@@ -121,13 +124,32 @@ def refuse_unclear_numbering(
         return row is not None and row in finder.with_content(entry.content)
 
     by_number = (entry for entry in taken if not entry.content and numbered_row(entry) is not None)
-    example = next(by_number, None)
-    if example is None or any(map(counts_from_zero, sheet)):
+    if next(by_number, None) is None or any(map(counts_from_zero, sheet)):
         return
-    number = int(label_key(example.id))
     raise UsageError(
-        f"{path}: the source has no column of ids, so it is unclear whether the id {number} means "
-        f"its data row {number + 1} (counting from 0) or {number} (counting from 1). If this table "
-        f"counts from 0, pass {option('data.id', '')}. Otherwise, add the column "
-        f"{content_column(listing)!r} to it, or a column 'id' with these numbers to the source."
+        f"{path}: the source has no column of ids, and this table does not show whether it counts "
+        f"the source's rows from 0 or from 1. Add the column {content_column(listing)!r} to it. Or "
+        "make sure that its id 0 would be the first row below the source's header, by taking 1 "
+        f"from each id if it counts from 1, and then pass {confirmation}."
     )
+
+
+def refuse_other_order(
+    listing: Listing, path: str | Path, rows: list[int], entries: list[Entry]
+) -> None:
+    """A job's table has only row numbers, which mean other rows once its source is sorted."""
+    if listing.options.get("id") == "" or not any(entry.is_guess for entry in entries):
+        return
+    finder = RowFinder(listing)
+    agreements = [
+        label_key(label) == label_key(entry.label)
+        for row, entry in zip(rows, entries, strict=True)
+        if (label := listing.labels[row]) and not entry.content and finder.is_numbered(row)
+    ]
+    contradicted = agreements.count(False)
+    if contradicted >= max(MIN_CONTRADICTIONS, CONTRADICTED_SHARE * len(agreements)):
+        raise UsageError(
+            f"{path}: its ids are row numbers, and it contradicts {contradicted:,} of the source's "
+            f"{len(agreements):,} labels, so the source's order seems to have changed. Call its "
+            f"job again, which writes the table anew. If it is right, pass {option('data.id', '')}."
+        )

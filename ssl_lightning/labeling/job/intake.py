@@ -13,6 +13,7 @@ from ssl_lightning.datamodules.readers.label_cells import read_labels
 from ssl_lightning.datamodules.readers.labels import label_key, merge_labels
 from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.readers.rules import Rules
+from ssl_lightning.datamodules.readers.sheet_ids import refuse_unclear_numbering
 from ssl_lightning.datamodules.readers.sheets import Entry, RowFinder, content_column, content_of
 from ssl_lightning.errors import UsageError, switch
 from ssl_lightning.labeling.agreement import gross_disagreement
@@ -51,6 +52,8 @@ def take_in(
     with session.now() as now:
         history = session.folder.history
         rows = _rows_of(now, {} if has_present_ids else history.sheet, path, entries)
+        if not (is_trusted or has_present_ids):
+            _refuse_unclear_numbering(now, history, path, rows, entries)
         cells = _cells(now, path, rows, entries)
         said = _read_cells(now, path, cells)
         # Any other file repeats a doubted label without the person having looked again.
@@ -88,6 +91,8 @@ def _tell_taken(before: Snapshot, path: Path, said: Said) -> None:
     counts["confirmation"] = len(said) - sum(counts.values())
     parts = [f"{count:,} {kind}{'s' * int(count > 1)}" for kind, count in counts.items() if count]
     log.info("Took %s from %s.", ", ".join(parts) or "nothing new", path)
+    if changed:
+        log.info("Corrected the ids %s.", name_some([*map(before.rows.id_of, changed)]))
     known = {*map(label_key, before.classes), OTHER}
     new = Counter(label for label in labels.values() if label_key(label) not in known)
     if new:
@@ -128,6 +133,20 @@ def _rows_of(
             "slipped past the last row, move them back; otherwise correct or delete those rows."
         )
     return rows
+
+
+def _refuse_unclear_numbering(
+    now: Snapshot, history: History, path: Path, rows: list[int], entries: Sequence[Entry]
+) -> None:
+    """An id that the job has not handed out may have been counted from 1."""
+    was_asked = now.answers.is_labeled & ~now.rows.has_source_label
+    was_asked[[*history.sheet.values(), *now.waiting]] = True
+    unasked = [
+        entry
+        for row, entry in zip(rows, entries, strict=True)
+        if entry.label.strip() and row != ABSENT and not was_asked[row]
+    ]
+    refuse_unclear_numbering(now.rows.listing, path, [*entries], unasked, switch("trust_sheet"))
 
 
 def _cells(now: Snapshot, path: Path, rows: list[int], entries: Sequence[Entry]) -> dict[int, str]:

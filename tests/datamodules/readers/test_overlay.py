@@ -215,3 +215,16 @@ def test_a_run_from_before_that_check_keeps_its_labels(encoders):
     ssl_lightning.fit(earlier, **options)
     ssl_lightning.fit(source, labels=labels, **options)
     assert ssl_lightning.Run.open("run").label().table["id"].tolist() == [*"256789"]
+
+
+def test_a_jobs_table_is_refused_for_a_source_in_another_order():
+    truth = ["cat", "dog"] * 10
+    source = pd.DataFrame({"text": [f"text {row}" for row in range(20)], "label": truth})
+    source.loc[8:, "label"] = None
+    finished = {"id": range(20), "label": truth, "source": ["human"] * 8 + ["model"] * 12}
+    pd.DataFrame(finished).assign(confidence=1.0).to_csv("labels.csv", index=False)
+    source.to_csv("source.csv", index=False)
+    assert SourceDataModule("source.csv", labels="labels.csv").read().labels == truth
+    source[::-1].to_csv("source.csv", index=False)
+    with pytest.raises(UsageError, match="contradicts 8 of the source's 8 labels"):
+        SourceDataModule("source.csv", labels="labels.csv").read()

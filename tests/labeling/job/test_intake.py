@@ -115,3 +115,18 @@ def test_only_the_sheet_of_second_looks_settles_a_doubted_label():
     job.exchange_sheets()
     job.read_answers("job/second_look.csv")
     assert not job.second_looks()
+
+
+def test_row_numbers_that_the_job_never_handed_out_must_show_how_they_count(job):
+    asked = pd.read_csv(TODO)["id"]
+    others = sorted(set(range(1, 60)) - set(asked))[:3]
+    pd.DataFrame({"id": others, "label": "cat"}).to_csv("mine.csv", index=False)
+    with pytest.raises(UsageError, match=r"from 0 or from 1.*trust_sheet"):
+        job.read_answers("mine.csv")
+    assert not given_labels(job)
+    job.read_answers("mine.csv", trust_sheet=True)
+    assert [*given_labels(job)] == others
+
+    pd.DataFrame({"id": asked[asked > 0][:2], "label": "dog"}).to_csv("ours.csv", index=False)
+    job.read_answers("ours.csv")
+    assert len(given_labels(job)) == 5
