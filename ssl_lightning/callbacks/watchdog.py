@@ -61,8 +61,7 @@ class Watchdog(Callback):
             self._warn(
                 "coverage",
                 f"No pseudo-label has been accepted since step {self.last_healthy['coverage']}, so "
-                f"the unlabeled rows are not being used. Lower {option('model.threshold')}, raise "
-                f"PabLO's min_coverage, train longer, or use {option('model', 'FreeMatch')}.",
+                f"the unlabeled rows are not being used. {_way_to_accept_more(module)}",
             )
 
     def _check_collapse(self, module: SSLModule, outputs: StepOutputs, classes: list[str]) -> None:
@@ -98,3 +97,12 @@ class Watchdog(Callback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update(state_dict)
+
+
+def _way_to_accept_more(module: SSLModule) -> str:
+    if module.plugins.proposer is not None:  # which the method's threshold has no say in
+        return "Label more rows or, with PabLO, raise its max_error or its min_coverage."
+    if hasattr(module, "threshold"):
+        adaptive = option("model", "FreeMatch")
+        return f"Lower {option('model.threshold')}, train longer, or use {adaptive}."
+    return "Label more rows, or train longer."

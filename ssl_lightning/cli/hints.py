@@ -80,7 +80,11 @@ def explain(error: str, command: str, arguments: list[str]) -> str:
 
 def _condense(message: str) -> str:
     """jsonargparse's error, without its account of every type that it tried."""
-    lines = (line.strip(" -") for line in message.splitlines())
+    if unknown := re.search(r"Expected a dot import path string: (\w+)$", message, re.MULTILINE):
+        return f"There is no class {unknown[1]}"
+    message = re.sub(r"Problem with given class_path '[\w.]+':", "", message)
+    message = re.sub(r'Parser key "([\w.]+)"', r"--\1", message)
+    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
     return " ".join(
         dict.fromkeys(line for line in lines if line and not line.startswith(PARSER_NOISE))
     )

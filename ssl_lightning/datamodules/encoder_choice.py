@@ -88,7 +88,7 @@ class EncoderChooser:
             allowing = option("model.encoder_budget", math.ceil(seconds / 60))
             _tell(f"A stronger encoder is over the budget: {cost}. To try it, pass {allowing}.")
             return None
-        _tell(f"Trying a stronger encoder: {cost}.")
+        _tell(f"Loading a stronger encoder: {cost}.")
         stronger = self._load_on_all_ranks(candidate)
         if stronger is None:
             absence = "is not in the cache and cannot be downloaded"

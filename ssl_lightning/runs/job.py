@@ -16,7 +16,7 @@ from ssl_lightning.callbacks.preemption import exiting_on_signals
 from ssl_lightning.core import lifecycle
 from ssl_lightning.core.saving import resume_from
 from ssl_lightning.datamodules.base import SSLDataModule
-from ssl_lightning.errors import UsageError, option
+from ssl_lightning.errors import UsageError, command, option
 from ssl_lightning.methods import HeadEnsemble
 from ssl_lightning.module import SSLModule
 from ssl_lightning.runs import settings
@@ -194,11 +194,20 @@ class Job:
         device = self.trainer.strategy.root_device
         run = Run.after_fit(folder, model, device, self.datamodule, side_runs)
         if evaluate and is_first_rank and run.is_finished:
-            run.evaluate()
+            self._evaluate(run)
             _logger.info("\n%s", describe(run.summary))
             if not folder.is_temporary:
                 _logger.info("The run is in %s; open %s there.", folder.path, folder.report.name)
         return run
+
+    def _evaluate(self, run: Run) -> None:
+        try:
+            run.evaluate()
+        except SystemExit:  # from a signal
+            if not self.folder.is_temporary:
+                again = f"The same {command('fit')} with the same {option('out')}"
+                _logger.info("\nThe model is trained and saved. %s goes on to test it.", again)
+            raise
 
     def prepare(self) -> None:
         """Fetch and cache the encoder and the data, as :meth:`fit` will need them."""

@@ -235,7 +235,7 @@ class Run(Serving):
                 return scores
         scoring.require_cross_validation(folder, model, scored, split)
         assert folder is not None
-        self.evaluate()
+        self._require_results()
         summary = read_summary(folder)
         _logger.info(
             "The data has no test rows, so this is what fit measured.\n%s", describe(summary)

@@ -46,3 +46,17 @@ def test_version(capsys):
     command("--version")
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert capsys.readouterr().out == f"ssl-lightning {project['version']}\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--model Fixmatch", "There is no class Fixmatch. Did you mean FixMatch?"),
+        ("--trainer.callbacks+=Pablo", "There is no class Pablo. Did you mean PabLO?"),
+        ("--data.sorce x", "--data: Option 'sorce' is not accepted. Did you mean source?"),
+    ],
+)
+def test_a_misspelt_name_gets_one_plain_sentence(option, message):
+    with pytest.raises(UsageError) as refusal:
+        command(f"fit {option}")
+    assert str(refusal.value) == message

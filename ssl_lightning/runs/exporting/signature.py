@@ -39,7 +39,7 @@ def signature_of(predictor: Predictor) -> Signature:
     shape = settings.row_shape or predictor.spec.row_shape
     dtype = settings.row_dtype or "float32"
     steps = {
-        "input": f"{dtype}, in the units of training, (B, {shape})",
+        "input": f"{dtype}, in the units of training, {_batch_of(shape)}",
         "shape": shape,
         "dtype": dtype,
     }
@@ -52,12 +52,16 @@ def metadata_of(predictor: Predictor, steps: dict[str, Any]) -> dict[str, Any]:
     return {"classes": spec.classes, "modality": spec.modality, "preprocessing": steps}
 
 
+def _batch_of(shape: list[int]) -> str:
+    return f"(B, {', '.join(map(str, shape))})"
+
+
 def _image_signature(settings: Preprocessing) -> Signature:
     shape = settings.image_shape
     channels, height, width = shape
     is_released = settings.version == 1
     steps = {
-        "input": f"uint8 {'grey' if channels == 1 else 'RGB'} pixels, (B, {shape})",
+        "input": f"uint8 {'grey' if channels == 1 else 'RGB'} pixels, {_batch_of(shape)}",
         "shape": shape,
         "resize": settings.resize_to,
         "crop": height if height == width else [height, width],
@@ -97,7 +101,7 @@ def _audio_signature(encoder: Encoder) -> Signature:
         block = window = shape[-1]
         free = {}
     steps = {
-        "input": f"float32 mono in [-1, 1], (B, {'T' if free else shape})",
+        "input": f"float32 mono in [-1, 1], {'(B, T)' if free else _batch_of(shape)}",
         "sample_rate": settings.sample_rate,
         "resampler": "torchaudio" if settings.version == 1 else "ffmpeg",
         "pad_to_multiple": block,
