@@ -87,4 +87,4 @@ def _container(file: BinaryIO) -> "InputContainer":
     if file.read(4) == b"RIFF":
         options["max_probe_packets"] = str(WAV_PROBE_PACKETS)
     file.seek(0)
-    return av.open(file, "r", options=options, metadata_errors="ignore")
+    return av.open(file, "r", options=options)

@@ -165,6 +165,16 @@ def test_joined_mp3s_are_read_past_the_length_in_the_first_header():
     assert len(decode_audio(3 * record(tone(16000), 16000, "MP3"), 16000)) >= 3 * 8000
 
 
+def test_a_title_that_is_not_utf8_does_not_spoil_a_recording():
+    plain = record(tone(8000), 8000)
+    title = "café!".encode("latin-1") + b"\0"
+    info = b"INFOINAM" + struct.pack("<I", len(title)) + title
+    head, _, samples = plain[8:].partition(b"data")
+    body = head + b"LIST" + struct.pack("<I", len(info)) + info + b"data" + samples
+    tagged = b"RIFF" + struct.pack("<I", len(body)) + body
+    assert np.allclose(decode_audio(tagged, 8000), tone(8000), atol=1e-4)
+
+
 @given(st.lists(st.sampled_from([-1.0, -0.5, 0.5, 1.0]), min_size=1, max_size=6))
 def test_channels_never_cancel(gains):
     wave = decode_audio(record(tone(16000)[:, None] * gains, 16000, subtype="FLOAT"), 16000)
