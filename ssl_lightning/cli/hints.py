@@ -84,7 +84,7 @@ def _condense(message: str) -> str:
         return f"There is no class {unknown[1]}"
     message = re.sub(r"Problem with given class_path '[\w.]+':", "", message)
     message = re.sub(r'Parser key "([\w.]+)"', r"--\1", message)
-    lines = (line.strip().removeprefix("- ") for line in message.splitlines())
+    lines = (re.sub(r"^[ -]*- ", "", line).strip() for line in message.splitlines())
     return " ".join(
         dict.fromkeys(line for line in lines if line and not line.startswith(PARSER_NOISE))
     )

@@ -87,7 +87,7 @@ class Run(Serving):
     @property
     def summary(self) -> Summary:
         """The figures in summary.json. After ``fit(evaluate=False)`` they are computed now."""
-        self._require_results()
+        self._require_results(self._folder)
         return Summary(json.loads(json.dumps(read_summary(self._folder))))
 
     @property
@@ -113,7 +113,7 @@ class Run(Serving):
 
     def report(self, output: PathLike | None = None) -> Path:
         """Write the report, by default as report.html in the run folder, and return its path."""
-        self._require_results()
+        self._require_results(self._folder)
         path = None if output is None else Path(output).expanduser()
         return write_report([self._folder.path], path, quiet=True)
 
@@ -200,9 +200,8 @@ class Run(Serving):
         if self._data is not None:
             reopen.keep_rows(self._folder, self._data)
 
-    def _require_results(self) -> None:
+    def _require_results(self, folder: RunFolder) -> None:
         self.evaluate()
-        folder = self._folder
         if not folder.summary.exists():
             lack = "has not been evaluated" if folder.is_finished else "has not finished"
             raise UsageError(
@@ -235,7 +234,7 @@ class Run(Serving):
                 return scores
         scoring.require_cross_validation(folder, model, scored, split)
         assert folder is not None
-        self._require_results()
+        self._require_results(folder)
         summary = read_summary(folder)
         _logger.info(
             "The data has no test rows, so this is what fit measured.\n%s", describe(summary)

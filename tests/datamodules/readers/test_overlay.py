@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from small_tables import listing_of, write_table
 
@@ -187,7 +188,7 @@ def test_only_row_numbers_are_said_to_count_from_0():
     ],
 )
 def test_row_numbers_that_may_count_from_1_are_refused_until_the_user_says(text):
-    with pytest.raises(UsageError, match=r"id 3 means its data row 4 .* or 3 .*id=''"):
+    with pytest.raises(UsageError, match=r"from 0 or from 1.*id=''"):
         laid_over(text, id=None)
     numbered = write_table("rows.csv", SOURCE, id=[1, 2, 3, 4, 5])
     assert listing_of(numbered, labels="sheet0.csv").labels[2] == "sport"

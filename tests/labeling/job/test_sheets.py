@@ -162,7 +162,7 @@ def test_label_studio_tasks_go_out_and_come_back(job):
     ],
 )
 def test_an_ambiguous_export_is_refused(job, annotations, message):
-    task = {"data": {"row_id": "3"}, "annotations": annotations}
+    task = {"data": {"row_id": "3", "text": ROWS[3]}, "annotations": annotations}
     Path("export.json").write_text(json.dumps([task]))
     with pytest.raises(UsageError, match=message):
         job.read_answers("export.json")
