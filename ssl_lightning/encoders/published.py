@@ -19,6 +19,7 @@ from ssl_lightning.encoders.audio import (
     WhisperEncoder,
 )
 from ssl_lightning.encoders.base import Description, Encoder, HubObject, unused_weights
+from ssl_lightning.encoders.hub_files import LATEST, downloaded_revision
 from ssl_lightning.encoders.image_timm import TimmEncoder
 from ssl_lightning.encoders.image_transformers import TransformersImageEncoder
 from ssl_lightning.encoders.sentence_layout import SentenceLayout, read_layout
@@ -62,15 +63,21 @@ def quiet_transformers() -> Iterator[None]:
 @quiet_transformers()
 def load_published(name: str, modality: Modality, size: int | None) -> Encoder:
     """The hub model or the folder ``name``, with its weights; ``size`` is the side of images."""
-    config = _config(name)
+    revision = downloaded_revision(name)
+    config = _config(name, revision)
     if config.model_type == "timm_wrapper" and modality == "image":
         return TimmEncoder(f"hf-hub:{name}", size)
     model, report = hf.AutoModel.from_pretrained(
-        name, config=config, dtype="float32", trust_remote_code=False, output_loading_info=True
+        name,
+        config=config,
+        revision=revision,
+        dtype="float32",
+        trust_remote_code=False,
+        output_loading_info=True,
     )
     missing = report["missing_keys"]
     unloaded = {key: weight for key, weight in model.named_parameters() if key in missing}
-    processor = _processor(name, model, modality)
+    processor = _processor(name, model, modality, revision)
     encoder: Encoder
     if modality == "text":
         encoder = _text_encoder(name, model, processor)
@@ -117,8 +124,8 @@ def _json_files(config: HubObject, processor: HubObject) -> dict[str, str]:
         return {file.name: file.read_text(encoding="utf-8") for file in files}
 
 
-def _config(name: str) -> HubObject:
-    config = hf.AutoConfig.from_pretrained(name, trust_remote_code=False)
+def _config(name: str, revision: str = LATEST) -> HubObject:
+    config = hf.AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     # Either could name code to download.
     config._attn_implementation = None
     config._experts_implementation = None
@@ -128,7 +135,9 @@ def _config(name: str) -> HubObject:
     return config
 
 
-def _processor(name: str, model: HubObject, modality: Modality) -> HubObject:
+def _processor(
+    name: str, model: HubObject, modality: Modality, revision: str = LATEST
+) -> HubObject:
     takes = MODALITY_OF_INPUT.get(model.main_input_name, "audio")
     has_image_tower = modality == "image" and hasattr(model, "vision_model")
     if takes != modality and not has_image_tower:
@@ -136,7 +145,8 @@ def _processor(name: str, model: HubObject, modality: Modality) -> HubObject:
             f"{name} takes {takes}, but the data is {modality}. "
             f"Choose another {option('model.encoder')}."
         )
-    return getattr(hf, PROCESSORS[modality]).from_pretrained(name, trust_remote_code=False)
+    kind = getattr(hf, PROCESSORS[modality])
+    return kind.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
 def _text_encoder(name: str, model: HubObject, tokenizer: HubObject) -> TextEncoder:

@@ -3,11 +3,11 @@
 import json
 import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from ssl_lightning.encoders.hub_files import model_file
 from ssl_lightning.errors import UsageError, option
 
 # In the order in which sentence-transformers joins them.
@@ -44,7 +44,7 @@ class SentenceLayout:
 
 def read_layout(name: str) -> tuple[SentenceLayout, list[dict[str, Tensor]]]:
     """The layout of a hub model or a folder, and the weights of its dense layers."""
-    if _file(name, "modules.json") is None:
+    if model_file(name, "modules.json") is None:
         return SentenceLayout(), []
     settings = _settings(name, "sentence_bert_config.json")
     layout = SentenceLayout(
@@ -93,7 +93,9 @@ def _prompt(name: str) -> str:
 def _dense_weights(name: str, folder: str) -> dict[str, Tensor]:
     from transformers.modeling_utils import load_state_dict
 
-    path = _file(name, f"{folder}/model.safetensors") or _file(name, f"{folder}/pytorch_model.bin")
+    path = model_file(name, f"{folder}/model.safetensors") or model_file(
+        name, f"{folder}/pytorch_model.bin"
+    )
     if path is None:
         raise FileNotFoundError(f"{folder} holds no weights.")
     return load_state_dict(str(path))
@@ -101,19 +103,7 @@ def _dense_weights(name: str, folder: str) -> dict[str, Tensor]:
 
 def _settings(name: str, file_name: str, required: bool = False) -> Any:
     """The contents of one of the model's JSON files; empty if an optional one is missing."""
-    path = _file(name, file_name)
+    path = model_file(name, file_name)
     if path is None and required:
         raise FileNotFoundError(f"{file_name} is missing.")
     return {} if path is None else json.loads(path.read_text(encoding="utf-8"))
-
-
-def _file(name: str, file_name: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
-
-    if Path(name).is_dir():
-        path = Path(name, file_name)
-        return path if path.is_file() else None
-    try:
-        return Path(hf_hub_download(name, file_name))
-    except errors.EntryNotFoundError:
-        return None
