@@ -15,6 +15,8 @@ from ssl_lightning.cli.help import ALL_OPTIONS_FLAG, short_help
 from ssl_lightning.errors import UsageError, command_line_wording
 from ssl_lightning.runtime import logs, trust, tuning
 
+OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 def main() -> None:
     """Carry out ``sys.argv``, and exit with 2 after a fault of the user's."""
@@ -26,6 +28,8 @@ def main() -> None:
         command = _load(sys.argv[1:])
         gc.freeze()
         gc.enable()
+        if sys.argv[1:2] in (["predict"], ["export"]):  # they import more, and keep no batches
+            gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         sys.path.append(str(Path.cwd()))  # for class paths; last, so that it shadows no library
         _carry_out(command, sys.argv[1:])
     except UsageError as error:
@@ -37,6 +41,8 @@ def main() -> None:
         # As under `| head`. At exit, Python would flush into the closed pipe again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    finally:
+        gc.freeze()  # or the exit would search all that the command has imported since
 
 
 def run(arguments: Sequence[str]) -> None:
