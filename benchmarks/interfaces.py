@@ -111,17 +111,13 @@ def timings(case: str) -> Iterator[list[object]]:
     """One row of the table for each task."""
     modality = case.partition("-")[0]
     encoder = DEFAULT_ENCODERS[modality]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.chdir(folder),
-        mock.patch.dict(os.environ, SSL_LIGHTNING_CACHE="call-cache"),
-        logs.only_warnings(),
-    ):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), logs.only_warnings():
         truth = write_inputs(case)
-        for task in tasks(case, encoder, truth):
-            yield [case, *measure(task, modality, [encoder])]
-        if case.endswith("small"):
-            yield [case, *with_choice(modality)]
+        with mock.patch.dict(os.environ, SSL_LIGHTNING_CACHE="call-cache"):
+            for task in tasks(case, encoder, truth):
+                yield [case, *measure(task, modality, [encoder])]
+            if case == "text-small":  # the other small ones have too few rows for a choice
+                yield [case, *with_choice(modality)]
 
 
 def import_everything() -> None:
