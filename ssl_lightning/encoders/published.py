@@ -38,6 +38,7 @@ PROCESSORS = {
     "image": "AutoImageProcessor",
     "audio": "AutoFeatureExtractor",
 }
+HOW_IT_WAS_LOADED = ("is_local", "local_files_only")
 MODALITY_OF_INPUT = {"input_ids": "text", "pixel_values": "image"}
 
 
@@ -161,6 +162,8 @@ def _text_encoder(name: str, model: HubObject, tokenizer: HubObject) -> TextEnco
             f"{name} has no tokenizer files, so every word would be unknown. "
             "Save its tokenizer there."
         )
+    for key in HOW_IT_WAS_LOADED:  # which would be saved, and so be part of the features' name
+        tokenizer.init_kwargs.pop(key, None)
     layout, dense_weights = read_layout(name)
     encoder = TextEncoder(model, tokenizer, layout)
     for layer, weights in zip(encoder.dense, dense_weights, strict=True):

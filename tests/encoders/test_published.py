@@ -13,6 +13,7 @@ from torch.testing import assert_close
 
 from ssl_lightning import UsageError
 from ssl_lightning.datamodules.storage.decoding import RawRows
+from ssl_lightning.datamodules.storage.identity import encoder_identity
 from ssl_lightning.datamodules.storage.stores import stack
 from ssl_lightning.encoders import load_encoder
 
@@ -142,6 +143,14 @@ def test_a_tokenizer_without_a_limit_gets_the_models(kind, limit):
     )
     assert load_encoder(name, "text", None).preprocessing.max_tokens == limit
     assert_close(*features(name, "text", ["purr " * 900, "purr " * (limit - 2)]))
+
+
+def test_features_have_one_name_online_and_offline(encoders, monkeypatch):
+    def identity(is_offline):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", is_offline)
+        return encoder_identity(load_encoder(encoders["bert"], "text", None))
+
+    assert identity(False) == identity(True)
 
 
 def test_unusable_tokenizers_are_refused(encoders):
