@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import serving
+import soundfile
 import torch
 from kit import blobs
 from numpy.testing import assert_allclose
@@ -51,6 +52,13 @@ def padded(clips):
     longest = max(map(len, clips))
     rows = [np.pad(clip, (0, longest - len(clip)), constant_values=np.nan) for clip in clips]
     return np.stack(rows).astype(np.float32)
+
+
+def test_the_manual_does_not_let_channels_cancel():
+    tone = 0.5 * np.sin(np.arange(8000) / 5)
+    soundfile.write("opposite.wav", np.stack([tone, -tone], axis=1), 16_000)
+    wave = MANUAL.audio_input("opposite.wav", {"sample_rate": 16_000, "pad_to_multiple": 1})
+    assert_allclose(wave, tone[None], atol=1e-4)
 
 
 def test_clips_of_any_length(encoders):
