@@ -19,6 +19,7 @@ TRAINER_COMMANDS = {
     "prepare": "fetch and cache what a fit with the same options needs",
 }
 USUAL_NAMES = {"train": "fit", "eval": "test", "evaluate": "test", "infer": "predict"}
+NEARLY = 0.8  # difflib's likeness of "tabel" and "table"
 TRUE = ("true", "yes", "on")
 FALSE = ("false", "no", "off")
 EXAMPLES = """examples:
@@ -47,10 +48,14 @@ class _Command(argparse.ArgumentParser):
         known, others = super().parse_known_args(args, namespace)
         if others and not self.epilog:  # a command with an epilog passes them on
             self._refuse(others)
-        own = {word.partition("=")[0].replace("-", "_")[2:]: word for word in others}
-        if misspelled := [own[name] for name in own if f"[--{name} " in self.format_usage()]:
+        if misspelled := [word for word in others if self._is_nearly_own(word)]:
             self._refuse(misspelled)
         return known, others
+
+    def _is_nearly_own(self, word: str) -> bool:
+        typed = re.fullmatch(r"--([\w-]+)(=.*)?", word)
+        own = re.findall(r"\[--(\w+)[ \]]", self.format_usage())
+        return bool(typed and get_close_matches(typed[1].replace("-", "_"), own, 1, NEARLY))
 
     def _refuse(self, words: list[str]) -> NoReturn:
         options = re.findall(r"--[\w.]+", self.format_usage())

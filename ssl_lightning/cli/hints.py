@@ -67,6 +67,8 @@ def _is_config(path: Path) -> bool:
 
 def explain(error: str, command: str, arguments: list[str]) -> str:
     """The parser's ``error`` about ``arguments``, made short, with a guess at what was meant."""
+    if error.endswith("expected one argument") and (bare := _without_value(arguments)):
+        return f"{bare} needs a value after it; a switch takes true or false."
     message = _condense(error)
     advice = (
         _suggest_our_name(message, arguments)
@@ -76,6 +78,14 @@ def explain(error: str, command: str, arguments: list[str]) -> str:
     if len(message) > MAX_CHARACTERS:
         message = f"{message[:MAX_CHARACTERS]} (and so on)"
     return f"{message.rstrip('.')}." + (advice or f" See `ssl-lightning {command} --help`.")
+
+
+def _without_value(arguments: list[str]) -> str | None:
+    """The parser would name only the section of such an option."""
+    for word, following in itertools.pairwise([*arguments, "--"]):
+        if word.startswith("--") and "=" not in word and following.startswith("--"):
+            return word
+    return None
 
 
 def _condense(message: str) -> str:

@@ -80,7 +80,7 @@ def reproduce(
         print(records.as_markdown(shown))
     left = sum((job.row.name, job.seed) not in done for job in every_job)
     changed = f", with {' '.join(overrides)}" if overrides else ""
-    print(f"{len(every_job)} jobs{changed}; {left} have no result yet.")
+    print(f"{len(every_job)} jobs, one for each row and seed{changed}; {left} have no result yet.")
     if failures:
         sys.exit(f"{failures} failed just now.")
 

@@ -170,9 +170,9 @@ def _refusal(name: str, modality: Modality, error: Exception) -> str:
         )
     explanation = str(error).strip() or type(error).__name__
     cause = explanation.splitlines()[0].rstrip(".")
+    from_scratch = f" Images can also train from scratch: {option('model.encoder', 'wrn-16-1')}."
     return (
         f"Cannot load the {modality} encoder {name!r}: {cause}. Check the name, or choose another. "
         f"Without a network, give {option('model.encoder')} a local folder, "
-        f"run {command('prepare')} beforehand, "
-        f"or train on images from scratch with {option('model.encoder', 'wrn-16-1')}."
+        f"or run {command('prepare')} beforehand.{from_scratch if modality == 'image' else ''}"
     )

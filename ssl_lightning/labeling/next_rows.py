@@ -9,7 +9,7 @@ import torch
 
 from ssl_lightning.datamodules.readers.sheets import PICKED_COLUMN, PICKED_MARK
 from ssl_lightning.datamodules.source_rows import SourceRows
-from ssl_lightning.errors import repeated_option
+from ssl_lightning.errors import option, repeated_option
 from ssl_lightning.labeling.audit import Audit
 from ssl_lightning.labeling.pool import Pool
 from ssl_lightning.runs.tables import save_sheet
@@ -53,8 +53,9 @@ def list_next_rows(
         if isinstance(data, SourceRows) and not run.is_temporary:
             files = [str(file) for file in (*data.label_files, run.next_rows)]
             _logger.info(
-                "For a better model, label the rows in %s, and fit again with %s",
+                "For a better model, label the rows in %s, and in a new %s fit again with %s",
                 run.next_rows,
+                option("out"),
                 repeated_option("data.labels", files),
             )
     return sheet

@@ -34,12 +34,23 @@ def test_a_near_miss_gets_the_right_option_and_none_of_the_table(line, hint):
 
 @pytest.mark.parametrize(
     ("line", "hint"),
-    [("label run --max-error 0.1", "--max_error?"), ("label run --source=x", "--data.source?")],
+    [
+        ("label run --max-error 0.1", "--max_error?"),
+        ("label run --source=x", "--data.source?"),
+        ("annotate job --anwsers mine.csv", "--answers?"),
+        ("reproduce --tabel", "--table?"),
+    ],
 )
 def test_the_other_commands_suggest_their_nearest_option(line, hint, capsys):
     with pytest.raises(SystemExit):
         command(line)
     assert f"Did you mean {hint}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("rest", ["", "--out run"])
+def test_a_switch_without_its_value_is_named(rest):
+    with pytest.raises(UsageError, match=r"^--data\.skip_unreadable needs a value.*true"):
+        command(f"fit --data.source photos --data.skip_unreadable {rest}")
 
 
 def test_version(capsys):

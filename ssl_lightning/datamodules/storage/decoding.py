@@ -229,9 +229,10 @@ def cached_features(key: str, digests: np.ndarray) -> torch.Tensor | None:
 def report_faults(faults: dict[int, str], ids: Sequence[str], skip: bool) -> str:
     """Refuse all unreadable rows at once or, with ``skip``, return a note that names them."""
     lines = "\n".join(f"  {ids[row]}: {cause}" for row, cause in sorted(faults.items()))
+    inputs = "1 input" if len(faults) == 1 else f"{len(faults):,} inputs"
     if not skip:
         raise UsageError(
-            f"{len(faults)} inputs cannot be read:\n{lines}\n"
+            f"{inputs} cannot be read:\n{lines}\n"
             f"Repair or remove them, or pass {option('data.skip_unreadable', True)}."
         )
-    return f"Skipped {len(faults)} inputs that cannot be read:\n{lines}"
+    return f"Skipped {inputs} that cannot be read:\n{lines}"

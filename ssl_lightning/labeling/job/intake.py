@@ -65,8 +65,8 @@ def take_in(
             said = _without_replaced(now, history, path, said)
             _refuse_gross_disagreement(now, path, said)
         slips = _slips(now, said, history.doubted_names)
-        if slips:
-            held = [row for row, label in said.items() if label in slips]
+        held = [row for row, label in said.items() if label in slips]
+        if held:
             session.folder.record({"doubted_names": [*map(label_key, slips)], "ask_again": held})
             said |= dict.fromkeys(held)
             log.warning(
@@ -77,7 +77,7 @@ def take_in(
             )
         if said:
             session.record_answers(now, said)
-    _tell_taken(now, path, said)
+    _tell_taken(now, path, {row: said[row] for row in said if row not in held})
 
 
 def _tell_taken(before: Snapshot, path: Path, said: Said) -> None:
