@@ -16,6 +16,7 @@ from sklearn.semi_supervised import SelfTrainingClassifier
 import ssl_lightning
 from benchmarks.common import print_machine, print_table, seconds_once
 from benchmarks.scale import peak_memory
+from ssl_lightning.runtime.logs import only_warnings
 
 WIDTH = 384
 CASES = ("300,3,10", "5000,10,10", "5000,150,10", "100000,10,10", "1000000,10,10", "20000,2000,4")
@@ -68,7 +69,8 @@ def measure(case: str) -> list[str]:
     values, targets = blobs(case)
     runs = []
     fitting = seconds_once(lambda: runs.append(ssl_lightning.fit(values, targets, verbose=False)))
-    labeling = seconds_once(runs.pop().label)
+    with only_warnings():
+        labeling = seconds_once(runs.pop().label)
     peak = peak_memory()
     estimating = seconds_once(lambda: estimator().fit(values, targets))
 
