@@ -37,7 +37,7 @@ ROWS = {
     "trashnet": 1_500,
     "infant_cry": 457,
 }
-SEEDS = (4, 5)
+SEEDS = range(4, 10)  # an unlucky audit doubles a cost, so a mean needs several
 JOBS = 200
 SYNTHETIC_ROWS = 1_000
 TIMED_SHAPES = [(300, 384, 10), (100_000, 384, 10), (100_000, 1_536, 10), (100_000, 1_536, 150)]
