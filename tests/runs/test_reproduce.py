@@ -194,7 +194,7 @@ def test_a_killed_job_is_named_with_its_signal(monkeypatch, capsys):
         ("--only=nothing", "No row matches"),
         ("--only=(", "regular expression"),
         ("--jobs=0", "--jobs"),
-        ("--minute=9", "no option --minute"),
+        ("--hours=9", "no option --hours"),
         ("--index=9999", "--index"),
         ("--table --output=table.xlsx", ".csv"),
     ],
