@@ -93,9 +93,8 @@ def _prompt(name: str) -> str:
 def _dense_weights(name: str, folder: str) -> dict[str, Tensor]:
     from transformers.modeling_utils import load_state_dict
 
-    path = model_file(name, f"{folder}/model.safetensors") or model_file(
-        name, f"{folder}/pytorch_model.bin"
-    )
+    path = model_file(name, f"{folder}/model.safetensors")
+    path = path or model_file(name, f"{folder}/pytorch_model.bin")
     if path is None:
         raise FileNotFoundError(f"{folder} holds no weights.")
     return load_state_dict(str(path))
