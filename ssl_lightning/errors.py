@@ -68,6 +68,11 @@ def command(name: str) -> str:
     return f"`ssl_lightning.{name}`" if name in ("fit", "annotate") else f"`Run.{name}`"
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 label" or "1,200 labels"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 @contextmanager
 def command_line_wording() -> Iterator[None]:
     """Within this, messages name flags and commands."""

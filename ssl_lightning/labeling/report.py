@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ssl_lightning.errors import UsageError
+from ssl_lightning.errors import UsageError, counted
 from ssl_lightning.labeling.job_files import REPORT
 from ssl_lightning.runs.examples import EXAMPLES, Example, preview
 from ssl_lightning.runs.report import pool_map, save_page
@@ -19,7 +19,7 @@ from ssl_lightning.runs.report.sections import (
     Certificate,
     render_template,
 )
-from ssl_lightning.runs.report.text import counted, figure
+from ssl_lightning.runs.report.text import figure
 from ssl_lightning.runtime.seeds import Stream, random_stream
 
 if TYPE_CHECKING:

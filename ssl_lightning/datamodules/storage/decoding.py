@@ -24,7 +24,7 @@ from ssl_lightning.datamodules.storage.identity import encoder_identity
 from ssl_lightning.datamodules.storage.keys import digest, distinct
 from ssl_lightning.datamodules.storage.stores import FileStore, RowIndex, Store, TensorStore, stack
 from ssl_lightning.encoders import Encoder, int8
-from ssl_lightning.errors import UsageError, option
+from ssl_lightning.errors import UsageError, counted, option
 from ssl_lightning.runtime.files import cache_folder
 from ssl_lightning.runtime.progress import progress_bar
 
@@ -229,7 +229,7 @@ def cached_features(key: str, digests: np.ndarray) -> torch.Tensor | None:
 def report_faults(faults: dict[int, str], ids: Sequence[str], skip: bool) -> str:
     """Refuse all unreadable rows at once or, with ``skip``, return a note that names them."""
     lines = "\n".join(f"  {ids[row]}: {cause}" for row, cause in sorted(faults.items()))
-    inputs = "1 input" if len(faults) == 1 else f"{len(faults):,} inputs"
+    inputs = counted(len(faults), "input")
     if not skip:
         raise UsageError(
             f"{inputs} cannot be read:\n{lines}\n"

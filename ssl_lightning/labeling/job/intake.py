@@ -15,7 +15,7 @@ from ssl_lightning.datamodules.readers.listing import name_some
 from ssl_lightning.datamodules.readers.rules import Rules
 from ssl_lightning.datamodules.readers.sheet_ids import refuse_unclear_numbering
 from ssl_lightning.datamodules.readers.sheets import Entry, RowFinder, content_column, content_of
-from ssl_lightning.errors import UsageError, switch
+from ssl_lightning.errors import UsageError, counted, switch
 from ssl_lightning.labeling.agreement import gross_disagreement
 from ssl_lightning.labeling.job.history import History
 from ssl_lightning.labeling.job.session import Session
@@ -89,7 +89,7 @@ def _tell_taken(before: Snapshot, path: Path, said: Said) -> None:
         "skip": len(said) - len(labels),
     }
     counts["confirmation"] = len(said) - sum(counts.values())
-    parts = [f"{count:,} {kind}{'s' * int(count > 1)}" for kind, count in counts.items() if count]
+    parts = [counted(count, kind) for kind, count in counts.items() if count]
     log.info("Took %s from %s.", ", ".join(parts) or "nothing new", path)
     if changed:
         log.info("Corrected the ids %s.", name_some([*map(before.rows.id_of, changed)]))

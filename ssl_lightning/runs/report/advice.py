@@ -1,5 +1,6 @@
 """What to do next with a finished run."""
 
+from ssl_lightning.errors import counted
 from ssl_lightning.runs.report import text
 from ssl_lightning.runs.report.reported_run import ReportedRun
 from ssl_lightning.runs.report.sections import Advice
@@ -80,7 +81,7 @@ def _suspects(run: ReportedRun) -> Advice | None:
         "The model is sure of another class for the rows that are listed below. Where the label is "
         "right, the model needs more rows of that kind."
     )
-    return Advice(f"Check {text.counted(run.suspect_count, 'suspect label')}.", reason)
+    return Advice(f"Check {counted(run.suspect_count, 'suspect label')}.", reason)
 
 
 def _weak_classes(run: ReportedRun) -> Advice | None:

@@ -34,11 +34,6 @@ def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
 
 
-def counted(count: int, noun: str) -> str:
-    """Such as "1 label" or "1,200 labels"."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
 def deciding_gain(summary: dict[str, Any]) -> str:
     """The key of the gain that decides. Plain accuracy would reward giving up a rare class."""
     return "balanced_gain" if "balanced_gain" in summary else "gain"
