@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ssl_lightning.encoders.defaults import DEFAULT_ENCODERS
+from ssl_lightning.encoders.hub_files import downloaded_file
 
 DEFAULT_BUDGET = 10.0  # minutes
 
@@ -30,11 +31,9 @@ class Candidate:
 
     def is_downloaded(self) -> bool:
         """Whether its weights are on this machine."""
-        from huggingface_hub import try_to_load_from_cache
-
         if Path(self.repository).is_dir():
             return True
-        return isinstance(try_to_load_from_cache(self.repository, "model.safetensors"), str)
+        return downloaded_file(self.repository, "model.safetensors") is not None
 
 
 SIGLIP = "google/siglip-base-patch16-224"

@@ -5,15 +5,21 @@ from pathlib import Path
 LATEST = "main"
 
 
+def downloaded_file(name: str, file_name: str) -> Path | None:
+    """This file of a hub model, if it is on this machine. The hub is not asked."""
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(name, file_name)
+    return Path(path) if isinstance(path, str) else None
+
+
 def downloaded_revision(name: str) -> str:
     """The commit of the copy on this machine, if there is one.
 
     For the latest, the hub would be asked about each file, which takes longer than loading them.
     """
-    from huggingface_hub import try_to_load_from_cache
-
-    config = None if Path(name).exists() else try_to_load_from_cache(name, "config.json")
-    return Path(config).parent.name if isinstance(config, str) else LATEST
+    config = None if Path(name).exists() else downloaded_file(name, "config.json")
+    return config.parent.name if config else LATEST
 
 
 def model_file(name: str, file_name: str) -> Path | None:
