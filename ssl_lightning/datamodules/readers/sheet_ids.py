@@ -123,8 +123,8 @@ def refuse_unclear_numbering(
         row = numbered_row(entry) if entry.content else None
         return row is not None and row in finder.with_content(entry.content)
 
-    by_number = (entry for entry in taken if not entry.content and numbered_row(entry) is not None)
-    if next(by_number, None) is None or any(map(counts_from_zero, sheet)):
+    has_bare_numbers = any(not entry.content and numbered_row(entry) is not None for entry in taken)
+    if not has_bare_numbers or any(map(counts_from_zero, sheet)):
         return
     raise UsageError(
         f"{path}: the source has no column of ids, and this table does not show whether it counts "
