@@ -39,6 +39,7 @@ def test_a_near_miss_gets_the_right_option_and_none_of_the_table(line, hint):
         ("label run --source=x", "--data.source?"),
         ("annotate job --anwsers mine.csv", "--answers?"),
         ("reproduce --tabel", "--table?"),
+        ("reproduce --minute=9", "--minutes?"),
     ],
 )
 def test_the_other_commands_suggest_their_nearest_option(line, hint, capsys):
